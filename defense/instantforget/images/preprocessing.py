@@ -1,0 +1,196 @@
+"""What a model expects of its input, and the steps that get any source there."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self, TypeAlias
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from torch import nn
+
+from instantforget.errors import InputError, InputTooLarge
+from instantforget.images import arrays, files
+from instantforget.images.files import DEFAULT_MAX_PIXELS
+
+Source: TypeAlias = bytes | Path | str | Image.Image | np.ndarray | torch.Tensor
+Interpolation: TypeAlias = Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
+_Side: TypeAlias = Annotated[int, Field(gt=0, le=8192)]
+
+# Past this many crops' worth of pixels, only the part that survives the crop is resized.
+_MAX_UNCROPPED_AREA = 8
+
+
+class Preprocessing(BaseModel):
+    """Set `size` for a model of images, or `shape` for one of other arrays, such as point clouds."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    size: tuple[_Side, _Side] | None = None
+    """Height and width of the model's input."""
+    resize: _Side | tuple[_Side, _Side] | None = None
+    """The short side, or the height and width, to scale to before a centre crop. None stretches to `size`."""
+    crop_rounding: Literal["nearest", "down"] = "nearest"
+    """Where an odd margin puts the crop: torchvision and timm round to nearest, transformers down."""
+    interpolation: Interpolation = "bilinear"
+    channels: Literal[1, 3] = 3
+    mean: tuple[float, ...] = (0.0,)
+    """One value, or one a channel, for pixels from 0 to 1. For an array, they apply along its last axis."""
+    std: tuple[PositiveFloat, ...] = (1.0,)
+    shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.size is None) == (self.shape is None):
+            raise ValueError("give either a size, for images, or a shape, for other arrays")
+        channels = self.input_shape[-1]
+        for name, values in ("mean", self.mean), ("std", self.std):
+            if len(values) not in (1, channels):
+                raise ValueError(f"{name} has {len(values)} values, but the input has {channels} channel(s)")
+        if self.size and self.resize and np.less(self.resize, self.size).any():
+            raise ValueError(f"resize {self.resize} is smaller than the crop {self.size}")
+        return self
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of one prepared input: (H, W, C) for an image."""
+        return self.shape or (*(self.size or ()), self.channels)
+
+    @property
+    def input_dtype(self) -> type[np.uint8] | type[np.float32]:
+        return np.float32 if self.shape else np.uint8
+
+    def prepare(self, source: Source, *, max_pixels: int = DEFAULT_MAX_PIXELS) -> np.ndarray:
+        """Exactly one input, of `input_shape` and `input_dtype`. It may be a read-only view of the source."""
+        content = _content(source)
+        if not isinstance(content, np.ndarray):
+            return self._from_file(content, max_pixels)
+        batch = self._as_batch(content, may_be_batch=False)
+        if len(batch) != 1:
+            raise InputError(
+                f"the array holds {len(batch):,} inputs (shape {content.shape}); one was expected"
+            )
+        return self._from_array(batch[0], max_pixels)
+
+    def prepare_all(
+        self, source: Source, *, max_pixels: int = DEFAULT_MAX_PIXELS, max_inputs: int | None = None
+    ) -> list[np.ndarray]:
+        """Like `prepare`, but an array or a .npy file may hold a batch."""
+        content = _content(source)
+        batch = self._as_batch(content, may_be_batch=True) if isinstance(content, np.ndarray) else [content]
+        if max_inputs is not None and len(batch) > max_inputs:
+            raise InputTooLarge(f"{len(batch):,} input(s) are over the limit of {max_inputs:,}")
+        if isinstance(content, np.ndarray):
+            return [self._from_array(np.asarray(item), max_pixels) for item in batch]
+        return [self._from_file(content, max_pixels)]
+
+    def normalizer(self) -> nn.Module:
+        """Stacked prepared inputs to the model's float32 input (NCHW for images)."""
+        return Normalizer(self.mean, self.std, images=self.shape is None)
+
+    def describe(self) -> str:
+        mean, std = (",".join(f"{value:g}" for value in values) for values in (self.mean, self.std))
+        if self.size is None:
+            return f"array of shape {self.shape}, mean {mean}, std {std}"
+        if self.resize is None:
+            rule = "stretched"
+        elif isinstance(self.resize, int):
+            rule = f"short side to {self.resize}, centre crop"
+        else:
+            rule = f"stretched to {self.resize[0]}x{self.resize[1]}, centre crop"
+        colour = "RGB" if self.channels == 3 else "grey"
+        return (
+            f"{self.size[0]}x{self.size[1]} {colour} ({rule}, {self.interpolation}), mean {mean}, std {std}"
+        )
+
+    @property
+    def _mode(self) -> str:
+        return "RGB" if self.channels == 3 else "L"
+
+    def _as_batch(self, array: np.ndarray, *, may_be_batch: bool) -> np.ndarray:
+        if self.shape:
+            return arrays.as_samples(array, self.shape)
+        return arrays.as_pictures(array, self.input_shape, may_be_batch=may_be_batch)
+
+    def _from_file(self, content: bytes | Image.Image, max_pixels: int) -> np.ndarray:
+        if self.shape:
+            raise InputError(f"the model takes arrays of shape {self.shape}, not images: send a .npy file")
+        return self._fit(files.decode(content, self._mode, max_pixels))
+
+    def _from_array(self, array: np.ndarray, max_pixels: int) -> np.ndarray:
+        if self.shape:
+            return arrays.finite_floats(array)
+        files.check_size(array.shape[1], array.shape[0], max_pixels)
+        pixels = arrays.eight_bit(array)
+        if pixels.shape == self.input_shape and self.resize is None:
+            return np.ascontiguousarray(pixels)
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        return self._fit(files.flatten(image, self._mode))
+
+    def _fit(self, image: Image.Image) -> np.ndarray:
+        height, width, _ = shape = self.input_shape
+        if self.resize is not None:
+            image = self._scale_and_crop(image, self.resize)
+        elif image.size != (width, height):
+            image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
+        return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
+
+    def _scale_and_crop(self, image: Image.Image, resize: int | tuple[int, int]) -> Image.Image:
+        height, width, _ = self.input_shape
+        resampling = Image.Resampling[self.interpolation.upper()]
+        if isinstance(resize, int):
+            scaled_width, scaled_height = (resize * side // min(image.size) for side in image.size)
+        else:
+            scaled_height, scaled_width = resize
+        to_pixel = round if self.crop_rounding == "nearest" else int
+        left, top = to_pixel((scaled_width - width) / 2), to_pixel((scaled_height - height) / 2)
+        if scaled_width * scaled_height <= _MAX_UNCROPPED_AREA * width * height:
+            scaled = image.resize((scaled_width, scaled_height), resampling)
+            return scaled.crop((left, top, left + width, top + height))
+        box = (
+            left * image.width / scaled_width,
+            top * image.height / scaled_height,
+            (left + width) * image.width / scaled_width,
+            (top + height) * image.height / scaled_height,
+        )
+        return image.resize((width, height), resampling, box)
+
+
+class Normalizer(nn.Module):
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...], *, images: bool) -> None:
+        super().__init__()
+        self.images = images
+        shape, white = ((-1, 1, 1), 255) if images else ((-1,), 1)
+        self.register_buffer("mean", torch.tensor(mean).reshape(shape) * white, persistent=False)
+        self.register_buffer("std", torch.tensor(std).reshape(shape) * white, persistent=False)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        if self.images:
+            # Contiguous, because many models call .view() on feature maps that inherit this layout.
+            inputs = inputs.permute(0, 3, 1, 2).contiguous()
+        return (inputs.float() - self.mean) / self.std
+
+
+def _content(source: Source) -> bytes | Image.Image | np.ndarray:
+    if isinstance(source, str | Path):
+        try:
+            source = Path(source).read_bytes()
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot read {source}: {getattr(error, 'strerror', error)}") from error
+    if isinstance(source, bytes | bytearray | memoryview):
+        data = bytes(source)
+        if not data:
+            raise InputError("the file is empty")
+        if not data.startswith(arrays.NPY_MAGIC):
+            return data
+        source = arrays.read_npy(data)
+    if isinstance(source, Image.Image):
+        return source
+    if isinstance(source, np.ndarray | torch.Tensor):
+        return arrays.as_array(source)
+    raise InputError(
+        f"a {type(source).__name__} is not an image: give a path, bytes, a PIL image or an array"
+    )

@@ -1,0 +1,116 @@
+"""A recipe to a module, offline. The recipe may come from an untrusted manifest."""
+
+import difflib
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from instantforget.errors import ModelError
+from instantforget.models import user_code
+from instantforget.models.checkpoints import Checkpoint
+from instantforget.models.cifar import BUILTINS
+from instantforget.models.recipe import ModelRecipe
+from instantforget.models.weights import load_state, select_state, stated_classes
+
+_CLASS_COUNTS = ("num_classes", "n_classes", "num_class", "n_class", "nclasses", "num_labels", "classes")
+_LOADS_SOMETHING = re.compile(r"pretrained|weights|checkpoint|cache|path|file|url|hub", re.IGNORECASE)
+_HARMLESS_ARGUMENTS = {"init_weights", "drop_path_rate", "drop_path"}
+
+
+def build(recipe: ModelRecipe, code: bytes | None = None) -> nn.Module:
+    """The architecture with fresh weights."""
+    factory = _factory(recipe, code)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            module = factory(**recipe.arguments)
+    except Exception as error:
+        raise ModelError(
+            f"Cannot build {recipe.spec}: {type(error).__name__}: {error}. Set its arguments with "
+            "--model-arg key=value."
+        ) from error
+    if not isinstance(module, nn.Module):
+        raise ModelError(f"{recipe.spec} gives a {type(module).__name__}, not a torch.nn.Module.")
+    return module.float()
+
+
+def build_fitted(
+    recipe: ModelRecipe, checkpoint: Checkpoint, *, code: bytes | None = None, key: str | None = None
+) -> tuple[nn.Module, ModelRecipe]:
+    """The architecture, sized for the checkpoint's classes and holding its weights, and the recipe for that."""
+    count, required = _class_count_argument(recipe, code)
+    if count and required:
+        recipe = recipe.with_arguments({count: 2})
+    module = build(recipe, code)
+    state = select_state(checkpoint, module.state_dict(), key)
+    stem = state.get("conv1.weight")
+    if recipe.source == "builtin" and stem is not None and stem.dim() == 4:
+        recipe = recipe.with_arguments({"width": len(stem), "in_channels": stem.shape[1], **recipe.arguments})
+        module = build(recipe)
+    if count and (classes := stated_classes(module, state)):
+        recipe = recipe.with_arguments({count: classes})
+        module = build(recipe, code)
+    load_state(module, state, checkpoint.name)
+    return module, recipe
+
+
+def _class_count_argument(recipe: ModelRecipe, code: bytes | None) -> tuple[str | None, bool]:
+    """The keyword that sets the number of classes, unless the user did, and whether it lacks a default."""
+    if recipe.arguments.keys() & _CLASS_COUNTS:
+        return None, False
+    if not recipe.runs_user_code:
+        return "num_classes", False
+    parameters = inspect.signature(_factory(recipe, code)).parameters
+    for name in _CLASS_COUNTS:
+        if name in parameters:
+            return name, parameters[name].default is inspect.Parameter.empty
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return "num_classes" if takes_any else None, False
+
+
+def _factory(recipe: ModelRecipe, code: bytes | None) -> Callable[..., Any]:
+    if recipe.runs_user_code:
+        return user_code.factory(recipe, code)
+    check_arguments(recipe)
+    if recipe.source == "timm":
+        import timm
+
+        check_name(recipe, recipe.name.partition(".")[0], timm.list_models())
+        if not re.fullmatch(r"[\w.-]+", recipe.name):
+            raise ModelError(f"{recipe.spec} is not the name of a timm model.")
+        return partial(timm.create_model, recipe.name, pretrained=False)
+    if recipe.source == "torchvision":
+        from torchvision import models
+
+        check_name(recipe, recipe.name, models.list_models(models))
+        return partial(models.get_model, recipe.name, weights=None)
+    check_name(recipe, recipe.name, BUILTINS)
+    return BUILTINS[recipe.name]
+
+
+def check_name(recipe: ModelRecipe, name: str, known: Iterable[str]) -> None:
+    known = list(known)
+    if name not in known:
+        close = difflib.get_close_matches(name, known, cutoff=0.6 if len(known) > 3 else 0)
+        advice = f" Did you mean {' or '.join(close)}?" if close else ""
+        raise ModelError(f"{recipe.source} has no image classifier called {name!r}.{advice}")
+
+
+def check_arguments(recipe: ModelRecipe) -> None:
+    """A library's constructor gets sizes, switches and plain words; never a path, an address or a table of them."""
+    for key, value in recipe.arguments.items():
+        if (_LOADS_SOMETHING.search(key) and key not in _HARMLESS_ARGUMENTS) or not _is_plain(value):
+            raise ModelError(
+                f"The model argument {key}={value!r} is not allowed: arguments shape the architecture, and "
+                "cannot name anything to load. Give a checkpoint with --weights."
+            )
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_plain, value))
+    return bool(re.fullmatch(r"\w*", value)) if isinstance(value, str) else not isinstance(value, dict)

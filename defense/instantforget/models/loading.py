@@ -1,0 +1,167 @@
+"""From what a user has (a SPEC or a module, a checkpoint, a few flags) to a Classifier."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+from torch import nn
+
+from instantforget.errors import ModelError
+from instantforget.images import Preprocessing
+from instantforget.models import architectures, huggingface, user_code
+from instantforget.models.checkpoints import Checkpoint, read_checkpoint
+from instantforget.models.classifier import Classifier, assemble
+from instantforget.models.heads import unwrapped
+from instantforget.models.published import Published, from_timm, from_torchvision
+from instantforget.models.recipe import ModelRecipe, parse_spec
+from instantforget.models.weights import check_values, load_state, select_state
+
+_PUBLISHERS = {"torchvision": from_torchvision, "timm": from_timm, "hf": huggingface.from_hub}
+_TIMM_HUB = ("timm:hf-hub:", "timm:hf_hub:", "timm:local-dir:")
+
+
+def load_classifier(
+    model: str | nn.Module,
+    *,
+    weights: Path | str | None = None,
+    weights_key: str | None = None,
+    arguments: Mapping[str, Any] | None = None,
+    head: str | None = None,
+    size: int | Sequence[int] | None = None,
+    resize: int | Sequence[int] | None = None,
+    interpolation: str | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    shape: Sequence[int] | None = None,
+    class_names: Sequence[str] | None = None,
+) -> Classifier:
+    """Build the model, load its weights without running anything in them, and find its head.
+
+    Args:
+        model: A SPEC, or a module, which is copied and left as it was.
+        weights: A checkpoint. Without one, a library's published weights are downloaded.
+        weights_key: The entry or prefix to read, in a checkpoint that holds several models.
+        arguments: Keywords for the model's constructor.
+        head: The dotted name of the final layer, where it is not the obvious one.
+        size: The input's side, or height and width. Like `mean` and `std`, it overrides the model's own
+            configuration, and is required where there is none.
+        resize: The short side to scale to before a centre crop to `size`. Unset, images are stretched.
+        shape: The shape of one input, for a model of arrays that are not images.
+    """
+    checkpoint = None if weights is None else read_checkpoint(Path(weights).expanduser())
+    code = None
+    if isinstance(model, nn.Module):
+        if arguments:
+            raise ModelError("Model arguments go with a SPEC; this model is already built.")
+        module, recipe = _copy(model, checkpoint, weights_key), None
+        stated: dict[str, Any] = {}
+        stated_names = None
+    else:
+        published, code = _look_up(model, arguments or {}, download=checkpoint is None)
+        if (checkpoint := checkpoint or published.checkpoint) is None:
+            raise ModelError(f"{model} is only an architecture. Give its checkpoint with --weights.")
+        module, recipe = build_fitted(published.recipe, checkpoint, code=code, key=weights_key)
+        stated, stated_names = dict(published.preprocessing), published.class_names
+    if checkpoint and checkpoint.size:
+        stated.setdefault("size", checkpoint.size)
+
+    given = {
+        "size": size,
+        "resize": resize,
+        "interpolation": interpolation,
+        "mean": mean,
+        "std": std,
+        "shape": shape,
+    }
+    preprocessing = _preprocessing(
+        module, stated, {key: value for key, value in given.items() if value is not None}
+    )
+    classifier = assemble(
+        module, head=head, preprocessing=preprocessing, class_names=class_names, recipe=recipe, code=code
+    )
+    if class_names is None and stated_names and len(stated_names) == classifier.num_classes:
+        return Classifier(**{**vars(classifier), "class_names": stated_names})
+    return classifier
+
+
+def build_fitted(
+    recipe: ModelRecipe, checkpoint: Checkpoint, *, code: bytes | None = None, key: str | None = None
+) -> tuple[nn.Module, ModelRecipe]:
+    if recipe.source == "hf":
+        return huggingface.build_fitted(recipe, checkpoint, key=key), recipe
+    return architectures.build_fitted(recipe, checkpoint, code=code, key=key)
+
+
+def _look_up(spec: str, arguments: Mapping[str, Any], *, download: bool) -> tuple[Published, bytes | None]:
+    if spec.startswith(_TIMM_HUB):
+        spec = f"hf:{spec.split(':', 2)[2]}"
+    recipe = parse_spec(spec).with_arguments(arguments)
+    if recipe.runs_user_code:
+        recipe, code = user_code.gather(recipe)
+        return Published(recipe), code
+    if recipe.source in _PUBLISHERS:
+        return _PUBLISHERS[recipe.source](recipe, download=download), None
+    return Published(recipe), None
+
+
+def _copy(model: nn.Module, checkpoint: Checkpoint | None, key: str | None) -> nn.Module:
+    model = unwrapped(getattr(model, "_orig_mod", model))
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        model = model.module
+    try:
+        module = copy.deepcopy(model).float()
+    except Exception as error:
+        raise ModelError(
+            f"The model cannot be copied ({error}). Give it as a SPEC with a checkpoint."
+        ) from error
+    if checkpoint is None:
+        check_values(module.state_dict(), "The model")
+    else:
+        load_state(module, select_state(checkpoint, module.state_dict(), key), checkpoint.name)
+    return module
+
+
+def _preprocessing(module: nn.Module, stated: dict[str, Any], given: dict[str, Any]) -> Preprocessing:
+    for key in given.keys() & {"mean", "std", "shape", "size", "resize"}:
+        values = np.ravel(given[key]).tolist()
+        if len(values) == 1 and key in ("size", "resize"):
+            values = values * 2 if key == "size" else values[0]
+        given[key] = values
+    if "shape" in given:
+        fields = given
+    else:
+        if "size" in given and stated.get("resize"):  # Another size keeps the share that the crop takes.
+            grown = np.multiply(stated["resize"], given["size"][:2]) // stated["size"]
+            stated["resize"] = int(grown.max()) if isinstance(stated["resize"], int) else grown.tolist()
+        fields = {**stated, **given}
+        if missing := [f"--{key}" for key in ("size", "mean", "std") if key not in fields]:
+            raise ModelError(
+                f"Nothing states how this model's inputs were prepared. Give {', '.join(missing)} as in training, "
+                "for pixels from 0 to 1 (--mean 0 --std 1 if they were not normalised), or --shape for arrays "
+                "that are not images."
+            )
+        if max(map(abs, fields["mean"]), default=0) > 1 and min(fields["std"], default=0) > 1:
+            raise ModelError("--mean and --std are for pixels from 0 to 1: divide yours by 255.")
+        fields["channels"] = _channels(module, fields)
+    try:
+        return Preprocessing(**fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        option = f"--{fault['loc'][0]}: " if fault["loc"] else ""
+        raise ModelError(
+            f"Bad preprocessing: {option}{fault['msg'].removeprefix('Value error, ')}."
+        ) from error
+
+
+def _channels(module: nn.Module, fields: Mapping[str, Any]) -> int:
+    stem = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d | nn.Linear)), None)
+    if max(len(fields["mean"]), len(fields["std"])) == 3 and not (
+        isinstance(stem, nn.Conv2d) and stem.in_channels == 1
+    ):
+        return 3
+    if isinstance(stem, nn.Conv2d):
+        return 1 if stem.in_channels == 1 else 3
+    return 1 if isinstance(stem, nn.Linear) and stem.in_features == np.prod(fields["size"]) else 3
