@@ -2,6 +2,7 @@
 
 import io
 import math
+from typing import IO
 
 import numpy as np
 import torch
@@ -16,27 +17,32 @@ _CHANNELS = (1, 3, 4)
 _RANGE_SLACK = 1e-3
 
 
+def read_npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Shape, whether the order is Fortran's, and type. The stream is left at the data."""
+    try:
+        first_version = npy.read_magic(stream)[0] == 1
+        header = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(stream)
+    except Exception as error:  # The header is a Python literal, and its parser raises many kinds.
+        raise InputError("the .npy header is damaged") from error
+    if min(header[0], default=0) < 0:
+        raise InputError("the .npy header has a negative size")
+    return header
+
+
 def read_npy(data: bytes) -> np.ndarray:
     """A view of the bytes, so that a header can claim no memory which the file does not hold."""
     stream = io.BytesIO(data)
+    shape, fortran_order, dtype = read_npy_header(stream)
+    _check_numeric(dtype)
+    held = len(data) - stream.tell()
+    if math.prod(shape) * dtype.itemsize != held:
+        raise InputError(f"the .npy file holds {held:,} bytes of data, which is not what its header promises")
     try:
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(stream)[0] == 1 else npy.read_array_header_2_0
-        )
-        shape, fortran_order, dtype = read_header(stream)
-        _check_numeric(dtype)
-        promised, held = math.prod(shape) * dtype.itemsize, len(data) - stream.tell()
-        if promised != held or min(shape, default=0) < 0:
-            raise InputError(
-                f"the .npy header promises {promised:,} bytes of data, but the file holds {held:,}"
-            )
         return np.frombuffer(data, dtype, offset=stream.tell()).reshape(
             shape, order="F" if fortran_order else "C"
         )
-    except InputError:
-        raise
-    except Exception as error:  # The header is a Python literal, and its parser raises many kinds.
-        raise InputError(f"the .npy header is damaged: {str(error)[:200]}") from error
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError("the .npy header has an impossible shape") from error
 
 
 def as_array(source: np.ndarray | torch.Tensor) -> np.ndarray:

@@ -176,10 +176,11 @@ class Normalizer(nn.Module):
 
 def _content(source: Source) -> bytes | Image.Image | np.ndarray:
     if isinstance(source, str | Path):
+        path = Path(source)
         try:
-            source = Path(source).read_bytes()
+            source = path.read_bytes()
         except (OSError, ValueError) as error:
-            raise InputError(f"cannot read {source}: {getattr(error, 'strerror', error)}") from error
+            raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
     if isinstance(source, bytes | bytearray | memoryview):
         data = bytes(source)
         if not data:

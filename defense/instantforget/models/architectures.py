@@ -41,7 +41,7 @@ def build(recipe: ModelRecipe, code: bytes | None = None) -> nn.Module:
 def build_fitted(
     recipe: ModelRecipe, checkpoint: Checkpoint, *, code: bytes | None = None, key: str | None = None
 ) -> tuple[nn.Module, ModelRecipe]:
-    """The architecture, sized for the checkpoint's classes and holding its weights, and the recipe for that."""
+    """The architecture with the checkpoint's classes and weights, and the recipe that rebuilds it."""
     count, required = _class_count_argument(recipe, code)
     if count and required:
         recipe = recipe.with_arguments({count: 2})
@@ -101,7 +101,7 @@ def check_name(recipe: ModelRecipe, name: str, known: Iterable[str]) -> None:
 
 
 def check_arguments(recipe: ModelRecipe) -> None:
-    """A library's constructor gets sizes, switches and plain words; never a path, an address or a table of them."""
+    """A library's constructor gets sizes, switches and plain words, never a path or an address."""
     for key, value in recipe.arguments.items():
         if (_LOADS_SOMETHING.search(key) and key not in _HARMLESS_ARGUMENTS) or not _is_plain(value):
             raise ModelError(

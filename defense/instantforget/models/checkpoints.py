@@ -119,8 +119,8 @@ def read_mapping(path: Path) -> Mapping[Any, Any]:
     except Exception as error:
         if "TorchScript" in str(error):
             raise ModelError(
-                f"{path} is a TorchScript program, which can run code. Nothing in it was run. If you trust it, "
-                "convert it: torch.save(torch.jit.load(FILE).state_dict(), 'weights.pt')."
+                f"{path} is a TorchScript program, which can run code. Nothing in it was run. If you trust "
+                "it, convert it: torch.save(torch.jit.load(FILE).state_dict(), 'weights.pt')."
             ) from None
         raise ModelError(
             f"{path} is cut short, or is not a safetensors or PyTorch checkpoint: {error}"

@@ -1,4 +1,4 @@
-"""`hf:` models. Only JSON and tensors are read from a repository, and only transformers' own classes are built."""
+"""`hf:` models. Only JSON and tensors are read, and only transformers' own classes are built."""
 
 import json
 import re
@@ -61,7 +61,7 @@ def build_fitted(recipe: ModelRecipe, checkpoint: Checkpoint, *, key: str | None
     config_class = _config_class(recipe.arguments)
     from transformers import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING as CLASSIFIERS
 
-    choices = CLASSIFIERS[config_class]
+    choices: Any = CLASSIFIERS[config_class]
     choices = choices if isinstance(choices, tuple) else (choices,)
     named = str(recipe.arguments.get("architectures"))
     model_class = next((choice for choice in choices if repr(choice.__name__) in named), choices[0])
@@ -113,8 +113,8 @@ def _config_class(config: Mapping[str, Any]) -> Any:
     kind = str(config.get("model_type"))
     if kind not in KINDS or kind == "timm_wrapper":
         raise ModelError(
-            f"transformers has no image classifier of type {kind!r}, and a repository's own code is never run. "
-            "If you trust that code, use it as file.py:Name."
+            f"transformers has no image classifier of type {kind!r}, and a repository's own code is never "
+            "run. If you trust that code, use it as file.py:Name."
         )
     return CONFIG_MAPPING[kind]
 
@@ -179,12 +179,14 @@ def _read_weights(recipe: ModelRecipe) -> Checkpoint:
 
 
 def _preprocessing(settings: Mapping[str, Any], model_type: str) -> dict[str, Any]:
-    """What the repository's processor does, with its class's defaults. What we cannot follow stays unstated."""
+    """What the repository's processor does. One whose steps we cannot follow states nothing."""
     import transformers
-    from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
+    from transformers.models.auto import image_processing_auto as processors
 
     stated = settings.get("image_processor_type") or settings.get("feature_extractor_type")
-    name = str(stated or IMAGE_PROCESSOR_MAPPING_NAMES.get(model_type, {}).get("torchvision"))
+    name = str(
+        stated or vars(processors)["IMAGE_PROCESSOR_MAPPING_NAMES"].get(model_type, {}).get("torchvision")
+    )
     name = name.replace("FeatureExtractor", "ImageProcessor").removesuffix("Fast")
     if not name.endswith("ImageProcessor") or not hasattr(transformers, name):
         return {}

@@ -139,9 +139,9 @@ def _preprocessing(module: nn.Module, stated: dict[str, Any], given: dict[str, A
         fields = {**stated, **given}
         if missing := [f"--{key}" for key in ("size", "mean", "std") if key not in fields]:
             raise ModelError(
-                f"Nothing states how this model's inputs were prepared. Give {', '.join(missing)} as in training, "
-                "for pixels from 0 to 1 (--mean 0 --std 1 if they were not normalised), or --shape for arrays "
-                "that are not images."
+                f"Nothing states how this model's inputs were prepared. Give {', '.join(missing)} as in "
+                "training, for pixels from 0 to 1 (--mean 0 --std 1 if they were not normalised), or "
+                "--shape for arrays that are not images."
             )
         if max(map(abs, fields["mean"]), default=0) > 1 and min(fields["std"], default=0) > 1:
             raise ModelError("--mean and --std are for pixels from 0 to 1: divide yours by 255.")

@@ -114,5 +114,5 @@ def timm_class_names(config: Mapping[str, Any]) -> tuple[str, ...] | None:
     subset = infer_imagenet_subset(dict(config)) if "in" in (config.get("tag") or "") else None
     if subset is None:
         return None
-    info = ImageNetInfo(subset)
+    info: Any = ImageNetInfo(subset)
     return tuple(info.index_to_description(index) for index in range(info.num_classes()))

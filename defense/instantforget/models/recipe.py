@@ -51,9 +51,9 @@ def parse_spec(spec: str) -> ModelRecipe:
             source="file" if location.endswith(".py") else "module", name=name, location=location
         )
     raise ModelError(
-        f"{spec!r} is not a model SPEC. Name the architecture as torchvision:resnet18, timm:resnet18.a1_in1k, "
-        "hf:microsoft/resnet-50, builtin:cifar-resnet18, file.py:Name or module:Name, and give a checkpoint "
-        "with --weights."
+        f"{spec!r} is not a model SPEC. Name the architecture as torchvision:resnet18, "
+        "timm:resnet18.a1_in1k, hf:microsoft/resnet-50, builtin:cifar-resnet18, file.py:Name or "
+        "module:Name, and give a checkpoint with --weights."
     )
 
 

@@ -48,13 +48,13 @@ def _import(name: str) -> ModuleType:
         return importlib.import_module(name)
     except (Exception, SystemExit) as error:
         raise ModelError(
-            f"Cannot import {name!r}: {type(error).__name__}: {error}. A SPEC starts with torchvision:, timm:, "
-            "hf: or builtin:, or else names a .py file or an importable module."
+            f"Cannot import {name!r}: {type(error).__name__}: {error}. A SPEC starts with torchvision:, "
+            "timm:, hf: or builtin:, or else names a .py file or an importable module."
         ) from error
 
 
 def _execute(code: bytes, filename: str) -> ModuleType:
-    # From bytes rather than by import, so that the code stored is the code that ran, and no cache is written.
+    # From bytes, so that the code stored is the code that ran, and no cache is written beside it.
     name = f"_instantforget_model_{hashlib.sha256(code).hexdigest()[:16]}"
     if name in sys.modules:
         return sys.modules[name]
@@ -69,6 +69,7 @@ def _execute(code: bytes, filename: str) -> ModuleType:
             "model inside a package, use package.module:Name."
         )
         raise ModelError(
-            f"{filename} fails to run: {type(error).__name__}: {error}.{advice * isinstance(error, ImportError)}"
+            f"{filename} fails to run: {type(error).__name__}: "
+            f"{error}.{advice * isinstance(error, ImportError)}"
         ) from error
     return module

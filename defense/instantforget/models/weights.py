@@ -103,8 +103,8 @@ def check_fit(
         f"{len(names)} key(s) {fault} ({listing(names)})" for fault, names in faults.items() if names
     ]:
         raise ModelError(
-            f"{source} does not fit the model: {'; '.join(found)}. Check --model, and set its width, depth or "
-            "channels with --model-arg."
+            f"{source} does not fit the model: {'; '.join(found)}. Check --model, and set its width, depth "
+            "or channels with --model-arg."
         )
 
 

@@ -1,0 +1,82 @@
+"""An opened data set: names and labels in memory, images read on demand."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from instantforget.errors import InputError
+from instantforget.images import Preprocessing, Source
+from instantforget_calibration.data.labels import Matched
+from instantforget_calibration.data.listing import Listing
+
+
+class ImageSet:
+    def __init__(self, listing: Listing, matched: Matched) -> None:
+        self._listing = listing
+        self.labels = matched.labels
+        """Indices of the model's classes (int64), or -1 for an unlabelled image."""
+        self.class_names = matched.class_names
+        """The model's, else the data's own if it names every class."""
+        self.passed_over = listing.passed_over
+        """Files in a folder that are not images."""
+        self.notes = listing.notes + ([matched.note] if matched.note else [])
+        """What the user should be told about how the data was read."""
+
+    def __len__(self) -> int:
+        return self._listing.count
+
+    def name(self, index: int) -> str:
+        return self._listing.name(int(index))
+
+    def read(self, indices: Iterable[int]) -> Iterator[tuple[int, Source]]:
+        """The items at `indices`, once each and in ascending order. One that cannot be fetched is empty."""
+        return (
+            (index, b"" if isinstance(item, InputError) else item) for index, item in self._items(indices)
+        )
+
+    def prepared(
+        self, indices: Iterable[int], preprocessing: Preprocessing
+    ) -> Iterator[tuple[int, np.ndarray | InputError]]:
+        for index, item in self._items(indices):
+            try:
+                yield index, item if isinstance(item, InputError) else preprocessing.prepare(item)
+            except InputError as error:
+                yield index, error
+
+    def fingerprints(self, preprocessing: Preprocessing | None = None) -> np.ndarray:
+        """A uint64 an item, equal for exact duplicates.
+
+        With `preprocessing`, it is of what the model sees, so a picture saved in two lossless formats or
+        with other metadata is a duplicate too. That costs a decoding pass.
+        """
+        indices = range(len(self))
+        items = self._items(indices) if preprocessing is None else self.prepared(indices, preprocessing)
+        digests = (
+            hashlib.sha256(_content(item) or b"unreadable %d" % index).digest() for index, item in items
+        )
+        return np.fromiter((int.from_bytes(digest[:8]) for digest in digests), np.uint64, len(self))
+
+    def _items(self, indices: Iterable[int]) -> Iterator[tuple[int, Source | InputError]]:
+        ascending = sorted({int(index) for index in indices})
+        if ascending and not 0 <= ascending[0] <= ascending[-1] < len(self):
+            raise IndexError(f"indices must lie from 0 to {len(self) - 1}")
+        return zip(ascending, self._listing.read(ascending), strict=True)
+
+
+def _content(item: Source | InputError) -> bytes | None:
+    try:
+        if isinstance(item, str | Path):
+            return Path(item).read_bytes()
+        if isinstance(item, Image.Image):
+            item = np.asarray(item.convert("RGBA") if item.mode == "P" else item)
+    except (OSError, ValueError):
+        return None
+    if isinstance(item, torch.Tensor):
+        item = item.float().numpy(force=True)
+    if isinstance(item, np.ndarray):
+        return str(item.shape).encode() + item.tobytes()
+    return item if isinstance(item, bytes) else None
