@@ -87,6 +87,11 @@ def match_labels(listing: Listing, class_names: Sequence[str] | None, num_classe
     )
 
 
+def find_class(label: str, class_names: Sequence[str]) -> int | None:
+    """The class that a name stands for, spelled as loosely as a data set's labels may be."""
+    return _by_name([label], class_names).get(label)
+
+
 def _by_name(labels: Iterable[int | str], names: Sequence[str]) -> dict[int | str, int]:
     # From the strictest spelling to the loosest: ImageNet's names are lists such as "tench, Tinca tinca".
     tables: list[dict[str, set[int]]] = [defaultdict(set) for _ in range(3)]
@@ -99,6 +104,8 @@ def _by_name(labels: Iterable[int | str], names: Sequence[str]) -> dict[int | st
     index = _by_wordnet_id(texts, names)
     for label in texts:
         found = tables[0].get(label) or tables[1].get(_fold(label)) or tables[2].get(_fold(label)) or set()
+        if not found and (digit := re.fullmatch(r"(\d) - (\w+)", label)):  # torchvision's MNIST: "7 - seven"
+            found = tables[1].get(digit[1]) or tables[1].get(digit[2]) or set()
         if len(found) > 1:
             raise DataError(
                 f"The label {label!r} fits the model's classes {_some(sorted(found))}. Use the index."

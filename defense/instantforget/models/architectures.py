@@ -1,9 +1,8 @@
 """A recipe to a module, offline. The recipe may come from an untrusted manifest."""
 
-import difflib
 import inspect
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,15 +10,13 @@ import torch
 from torch import nn
 
 from instantforget.errors import ModelError
-from instantforget.models import user_code
+from instantforget.models import huggingface, user_code
 from instantforget.models.checkpoints import Checkpoint
 from instantforget.models.cifar import BUILTINS
-from instantforget.models.recipe import ModelRecipe
+from instantforget.models.recipe import ModelRecipe, check_arguments, check_name
 from instantforget.models.weights import load_state, select_state, stated_classes
 
 _CLASS_COUNTS = ("num_classes", "n_classes", "num_class", "n_class", "nclasses", "num_labels", "classes")
-_LOADS_SOMETHING = re.compile(r"pretrained|weights|checkpoint|cache|path|file|url|hub", re.IGNORECASE)
-_HARMLESS_ARGUMENTS = {"init_weights", "drop_path_rate", "drop_path"}
 
 
 def build(recipe: ModelRecipe, code: bytes | None = None) -> nn.Module:
@@ -42,6 +39,8 @@ def build_fitted(
     recipe: ModelRecipe, checkpoint: Checkpoint, *, code: bytes | None = None, key: str | None = None
 ) -> tuple[nn.Module, ModelRecipe]:
     """The architecture with the checkpoint's classes and weights, and the recipe that rebuilds it."""
+    if recipe.source == "hf":
+        return huggingface.build_fitted(recipe, checkpoint, key=key), recipe
     count, required = _class_count_argument(recipe, code)
     if count and required:
         recipe = recipe.with_arguments({count: 2})
@@ -90,27 +89,3 @@ def _factory(recipe: ModelRecipe, code: bytes | None) -> Callable[..., Any]:
         return partial(models.get_model, recipe.name, weights=None)
     check_name(recipe, recipe.name, BUILTINS)
     return BUILTINS[recipe.name]
-
-
-def check_name(recipe: ModelRecipe, name: str, known: Iterable[str]) -> None:
-    known = list(known)
-    if name not in known:
-        close = difflib.get_close_matches(name, known, cutoff=0.6 if len(known) > 3 else 0)
-        advice = f" Did you mean {' or '.join(close)}?" if close else ""
-        raise ModelError(f"{recipe.source} has no image classifier called {name!r}.{advice}")
-
-
-def check_arguments(recipe: ModelRecipe) -> None:
-    """A library's constructor gets sizes, switches and plain words, never a path or an address."""
-    for key, value in recipe.arguments.items():
-        if (_LOADS_SOMETHING.search(key) and key not in _HARMLESS_ARGUMENTS) or not _is_plain(value):
-            raise ModelError(
-                f"The model argument {key}={value!r} is not allowed: arguments shape the architecture, and "
-                "cannot name anything to load. Give a checkpoint with --weights."
-            )
-
-
-def _is_plain(value: object) -> bool:
-    if isinstance(value, list):
-        return all(map(_is_plain, value))
-    return bool(re.fullmatch(r"\w*", value)) if isinstance(value, str) else not isinstance(value, dict)

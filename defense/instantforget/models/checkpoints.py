@@ -94,6 +94,12 @@ class Checkpoint:
                     pending.append((f"{path}{key}.", value))
         if not tensors:
             raise ModelError(f"{name} holds no weights.")
+        for key, tensor in tensors.items():
+            # A few bytes, repeated by a zero stride, could otherwise size a model that fills the memory.
+            if tensor.layout == torch.strided and tensor.nbytes > max(
+                tensor.untyped_storage().nbytes(), 1 << 20
+            ):
+                raise ModelError(f"{name}: {key} claims more values than the file stores for it.")
         match content.get("img_size"):
             case (int(height), int(width), int()):
                 return cls(name, tensors, groups, (height, width))

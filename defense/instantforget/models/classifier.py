@@ -24,6 +24,9 @@ class Classifier:
     code: bytes | None = field(default=None, repr=False)
     """The user's model file, as it was when it ran."""
 
+    def class_name(self, label: int) -> str:
+        return self.class_names[label] if self.class_names else str(label)
+
 
 def assemble(
     module: nn.Module,

@@ -12,6 +12,7 @@ from PIL import Image
 from torch import nn
 
 from instantforget.errors import ModelError
+from instantforget.images import Preprocessing
 from instantforget.models.checkpoints import Checkpoint, read_mapping
 from instantforget.models.published import Published, download_failed, timm_class_names, timm_preprocessing
 from instantforget.models.recipe import ModelRecipe
@@ -19,7 +20,7 @@ from instantforget.models.weights import check_fit, check_values, select_state
 
 # Settings that make transformers fetch code, kernels or other files.
 _UNSAFE = re.compile(
-    r"^_|auto_map|custom_pipelines|implementation|quantization|backbone|pretrained|transformers_weights|"
+    r"^_|auto_map|custom_pipelines|implementation|quantization|backbone|pretrained(?!_window)|transformers_weights|"
     r"use_kernels|kernel_config|remote|tokenizer|_file|_path$"
 )
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
@@ -34,6 +35,8 @@ def from_hub(recipe: ModelRecipe, *, download: bool) -> Published:
     if "architecture" in config and "pretrained_cfg" in config:  # saved by timm
         stated = {**config["pretrained_cfg"], **config}
         timm = ModelRecipe(source="timm", name=str(config["architecture"]))
+        if stated.get("fixed_input_size") and "input_size" in stated:
+            timm = timm.with_arguments({"img_size": stated["input_size"][1:]})
         timm = timm.with_arguments({**config.get("model_args", {}), **recipe.arguments})
         return Published(timm, checkpoint, timm_preprocessing(stated), timm_class_names(stated))
     known = _config_class(config)().to_dict()
@@ -67,15 +70,23 @@ def build_fitted(recipe: ModelRecipe, checkpoint: Checkpoint, *, key: str | None
     model_class = next((choice for choice in choices if repr(choice.__name__) in named), choices[0])
 
     # transformers renames layers between releases and converts as it loads, so it does the matching.
-    roots = rf"(?<![^.])({model_class.base_model_prefix}\.|\w*classifier\.).*"
+    roots = rf"(?<![^.])({model_class.base_model_prefix}\.|\w*classifier\.|head\.).*"
     expected = {found[0] for path in checkpoint.tensors if (found := re.search(roots, path))}
     state = select_state(checkpoint, expected, key)
     check_values(state, checkpoint.name)
-    heads = [tensor for name, tensor in state.items() if re.fullmatch(r"\w*classifier\.(\w+\.)?weight", name)]
+    heads = [
+        tensor
+        for name, tensor in state.items()
+        if re.fullmatch(r"(\w*classifier|head)\.(\w+\.)?weight", name)
+    ]
     if not heads:
         raise ModelError(f"{checkpoint.name} has no classification head: it holds a bare encoder.")
     known = config_class().to_dict()
     settings = {name: value for name, value in _safe(recipe.arguments).items() if name in known}
+    for name, part in settings.items():
+        # A part of another type could be any model at all, and some download as they start.
+        if isinstance(part, dict) and part.get("model_type") not in (None, _model_type(known[name])):
+            raise ModelError(f"{recipe.spec}: {name} of type {part['model_type']!r} is not supported.")
     try:
         with _quiet():
             config = config_class(**{**settings, "return_dict": True})
@@ -98,6 +109,10 @@ def build_fitted(recipe: ModelRecipe, checkpoint: Checkpoint, *, key: str | None
     )
     result: nn.Module = module
     return result
+
+
+def _model_type(part: object) -> object:
+    return part.get("model_type") if isinstance(part, dict) else None
 
 
 def _config_class(config: Mapping[str, Any]) -> Any:
@@ -191,9 +206,12 @@ def _preprocessing(settings: Mapping[str, Any], model_type: str) -> dict[str, An
     if not name.endswith("ImageProcessor") or not hasattr(transformers, name):
         return {}
     with _quiet():
-        processor = getattr(transformers, name).from_dict(_safe(settings))
-        steps = _processor_steps(processor)
-        return steps if _agrees(processor, steps) else {}
+        try:
+            processor = getattr(transformers, name).from_dict(_safe(settings))
+            steps = _processor_steps(processor)
+            return steps if _agrees(processor, steps) else {}
+        except (AttributeError, KeyError, TypeError, ValueError):
+            return {}
 
 
 def _processor_steps(processor: Any) -> dict[str, Any]:
@@ -223,21 +241,12 @@ def _processor_steps(processor: Any) -> dict[str, Any]:
 
 def _agrees(processor: Any, steps: Mapping[str, Any]) -> bool:
     """Processors have many private rules, so ours is tried against the real one."""
-    from instantforget.images import Preprocessing
-
     noise = torch.randint(256, (15, 20, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     picture = Image.fromarray(noise.numpy()).resize((400, 300), Image.Resampling.BICUBIC)
-    try:
-        preprocessing = Preprocessing(**steps)
-        if (
-            len(preprocessing.mean) == 1
-            and processor.do_normalize
-            and not isinstance(processor.image_mean, float)
-        ):
-            preprocessing, picture = Preprocessing(**steps, channels=1), picture.convert("L")
-        theirs = processor(picture, return_tensors="pt")["pixel_values"]
-    except ValueError:
-        return False
+    preprocessing = Preprocessing(**steps)
+    if isinstance(processor.image_mean, list | tuple) and len(processor.image_mean) == 1:
+        preprocessing, picture = Preprocessing(**steps, channels=1), picture.convert("L")
+    theirs = processor(picture, return_tensors="pt")["pixel_values"]
     ours = preprocessing.normalizer()(torch.tensor(preprocessing.prepare(picture))[None])
     grey_level = 1 / (255 * min(preprocessing.std))
     return bool(ours.shape == theirs.shape and (ours - theirs).abs().mean() < grey_level)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ from torch import nn
 
 from instantforget.errors import ModelError
 from instantforget.images import Preprocessing
-from instantforget.models import architectures, huggingface, user_code
+from instantforget.models import huggingface, user_code
+from instantforget.models.architectures import build_fitted
 from instantforget.models.checkpoints import Checkpoint, read_checkpoint
-from instantforget.models.classifier import Classifier, assemble
+from instantforget.models.classifier import Classifier, assemble, trial_batch
 from instantforget.models.heads import unwrapped
 from instantforget.models.published import Published, from_timm, from_torchvision
-from instantforget.models.recipe import ModelRecipe, parse_spec
+from instantforget.models.recipe import parse_spec
+from instantforget.models.recognition import recognize, stated_by
 from instantforget.models.weights import check_values, load_state, select_state
 
 _PUBLISHERS = {"torchvision": from_torchvision, "timm": from_timm, "hf": huggingface.from_hub}
@@ -57,8 +60,7 @@ def load_classifier(
         if arguments:
             raise ModelError("Model arguments go with a SPEC; this model is already built.")
         module, recipe = _copy(model, checkpoint, weights_key), None
-        stated: dict[str, Any] = {}
-        stated_names = None
+        stated, stated_names = stated_by(module)
     else:
         published, code = _look_up(model, arguments or {}, download=checkpoint is None)
         if (checkpoint := checkpoint or published.checkpoint) is None:
@@ -82,17 +84,12 @@ def load_classifier(
     classifier = assemble(
         module, head=head, preprocessing=preprocessing, class_names=class_names, recipe=recipe, code=code
     )
+    if isinstance(model, nn.Module):
+        recipe, code = recognize(module, trial_batch(preprocessing))
+        classifier = replace(classifier, recipe=recipe, code=code)
     if class_names is None and stated_names and len(stated_names) == classifier.num_classes:
-        return Classifier(**{**vars(classifier), "class_names": stated_names})
+        classifier = replace(classifier, class_names=stated_names)
     return classifier
-
-
-def build_fitted(
-    recipe: ModelRecipe, checkpoint: Checkpoint, *, code: bytes | None = None, key: str | None = None
-) -> tuple[nn.Module, ModelRecipe]:
-    if recipe.source == "hf":
-        return huggingface.build_fitted(recipe, checkpoint, key=key), recipe
-    return architectures.build_fitted(recipe, checkpoint, code=code, key=key)
 
 
 def _look_up(spec: str, arguments: Mapping[str, Any], *, download: bool) -> tuple[Published, bytes | None]:
@@ -133,9 +130,8 @@ def _preprocessing(module: nn.Module, stated: dict[str, Any], given: dict[str, A
     if "shape" in given:
         fields = given
     else:
-        if "size" in given and stated.get("resize"):  # Another size keeps the share that the crop takes.
-            grown = np.multiply(stated["resize"], given["size"][:2]) // stated["size"]
-            stated["resize"] = int(grown.max()) if isinstance(stated["resize"], int) else grown.tolist()
+        if "size" in given and given["size"] != list(stated.get("size", ())):
+            stated.pop("resize", None)  # It belongs to the stated size.
         fields = {**stated, **given}
         if missing := [f"--{key}" for key in ("size", "mean", "std") if key not in fields]:
             raise ModelError(

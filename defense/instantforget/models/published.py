@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from instantforget.errors import ModelError
-from instantforget.models.architectures import check_arguments, check_name
 from instantforget.models.checkpoints import Checkpoint
-from instantforget.models.recipe import ModelRecipe
+from instantforget.models.recipe import ModelRecipe, check_arguments, check_name
 
 
 @dataclass(frozen=True)
@@ -55,15 +54,16 @@ def from_torchvision(recipe: ModelRecipe, *, download: bool) -> Published:
             model = models.get_model(name, weights=weights)
         except Exception as error:
             raise download_failed(recipe, error) from error
-        # Choosing weights also sets these, and they change what the model computes.
-        implied = {
-            key: getattr(model, key)
-            for key in ("transform_input", "aux_logits", "image_size")
-            if hasattr(model, key)
-        }
-        recipe = recipe.with_arguments({**implied, **recipe.arguments})
+        recipe = recipe.with_arguments({**torchvision_settings(model), **recipe.arguments})
         checkpoint = Checkpoint.of(model.state_dict(), recipe.spec)
     return Published(recipe, checkpoint, preprocessing, tuple(weights.meta["categories"]))
+
+
+def torchvision_settings(model: object) -> dict[str, Any]:
+    """Choosing weights also sets these, and they change what the model computes."""
+    keys = "transform_input", "aux_logits", "image_size"
+    settings = {key: getattr(model, key) for key in keys if hasattr(model, key)}
+    return {**settings, "init_weights": False} if "aux_logits" in settings else settings
 
 
 def from_timm(recipe: ModelRecipe, *, download: bool) -> Published:

@@ -1,6 +1,8 @@
 """A SPEC and its arguments: all that rebuilds an architecture offline."""
 
 import ast
+import difflib
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
@@ -10,6 +12,8 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from instantforget.errors import ModelError
 
 _LIBRARIES = ("builtin", "torchvision", "timm", "hf")
+_LOADS_SOMETHING = re.compile(r"pretrained|weights|checkpoint|cache|path|file|url|hub", re.IGNORECASE)
+_HARMLESS_ARGUMENTS = {"init_weights", "drop_path_rate", "drop_path"}
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -71,3 +75,27 @@ def parse_arguments(pairs: Iterable[str]) -> dict[str, Any]:
         except (ValueError, SyntaxError, TypeError):
             arguments[key] = text
     return arguments
+
+
+def check_name(recipe: ModelRecipe, name: str, known: Iterable[str]) -> None:
+    known = list(known)
+    if name not in known:
+        close = difflib.get_close_matches(name, known, cutoff=0.6 if len(known) > 3 else 0)
+        advice = f" Did you mean {' or '.join(close)}?" if close else ""
+        raise ModelError(f"{recipe.source} has no image classifier called {name!r}.{advice}")
+
+
+def check_arguments(recipe: ModelRecipe) -> None:
+    """A library's constructor gets sizes, switches and plain words, never a path or an address."""
+    for key, value in recipe.arguments.items():
+        if (_LOADS_SOMETHING.search(key) and key not in _HARMLESS_ARGUMENTS) or not _is_plain(value):
+            raise ModelError(
+                f"The model argument {key}={value!r} is not allowed: arguments shape the architecture, and "
+                "cannot name anything to load. Give a checkpoint with --weights."
+            )
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_plain, value))
+    return bool(re.fullmatch(r"\w*", value)) if isinstance(value, str) else not isinstance(value, dict)
