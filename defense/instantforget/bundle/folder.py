@@ -1,0 +1,111 @@
+"""The bundle's folder: written whole or not at all, and read only if it is unchanged."""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from instantforget.bundle.manifest import Manifest
+from instantforget.errors import BundleError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+
+def check_destination(path: Path) -> None:
+    """A bundle may replace an empty folder or an earlier bundle, and nothing else."""
+    if not path.exists():
+        return
+    if not path.is_dir():
+        raise BundleError(f"{path} is a file; a bundle is a folder")
+    owned = {MANIFEST, *_read_document(path).get("checksums", ())} if (path / MANIFEST).exists() else set()
+    if strangers := sorted(set(_file_names(path)) - owned):
+        raise BundleError(
+            f"{path} holds {strangers[0]}, which is not part of a bundle; choose another folder"
+        )
+
+
+@contextmanager
+def writing(path: Path, manifest: Manifest) -> Iterator[Path]:
+    """Yields a folder to fill, which is then sealed with checksums and moved to `path`."""
+    path = path.resolve()
+    check_destination(path)
+    staging = path.with_name(f".{path.name}.{secrets.token_hex(4)}.new")
+    staging.mkdir(parents=True)
+    try:
+        yield staging
+        _seal(staging, manifest)
+        previous = path.rename(staging.with_suffix(".old")) if path.exists() else None
+        staging.rename(path)
+        if previous:
+            shutil.rmtree(previous)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def read_manifest(path: Path) -> tuple[Manifest, str]:
+    """The manifest, and the digest that identifies the whole bundle, once every checksum holds."""
+    document = _read_document(path)
+    if (version := document.get("format_version")) != FORMAT_VERSION:
+        raise BundleError(f"{path} has format version {version}; this release reads {FORMAT_VERSION}")
+    digest = document.pop("digest", None)
+    if digest != _digest(document):
+        raise BundleError(f"{path / MANIFEST} was altered after calibration; calibrate again")
+    del document["format_version"]
+    try:
+        checksums = dict(document.pop("checksums"))
+        manifest = Manifest.model_validate(document)
+    except (KeyError, TypeError, ValueError) as error:
+        raise BundleError(f"{path / MANIFEST} is not a valid manifest: {error}") from error
+    present = set(_file_names(path))
+    for name, checksum in checksums.items():
+        if name not in present:
+            raise BundleError(f"{path / name} is missing")
+        if _checksum(path / name) != checksum:
+            raise BundleError(f"{path / name} is truncated or altered: its checksum does not match")
+    return manifest, digest
+
+
+def stated_digest(path: Path) -> object:
+    return _read_document(path).get("digest")
+
+
+def _seal(folder: Path, manifest: Manifest) -> None:
+    document = {
+        "format_version": FORMAT_VERSION,
+        **manifest.model_dump(mode="json"),
+        "checksums": {name: _checksum(folder / name) for name in _file_names(folder)},
+    }
+    (folder / MANIFEST).write_text(json.dumps({**document, "digest": _digest(document)}, indent=2) + "\n")
+    for name in _file_names(folder):
+        with (folder / name).open("r+b") as file:
+            os.fsync(file.fileno())
+        # safetensors writes for the owner alone, which would lock out a server running as another user.
+        shutil.copymode(folder / MANIFEST, folder / name)
+
+
+def _read_document(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((path / MANIFEST).read_bytes()))
+    except (FileNotFoundError, NotADirectoryError):
+        raise BundleError(f"{path} is not a bundle: it has no {MANIFEST}") from None
+    except (OSError, TypeError, ValueError) as error:
+        raise BundleError(f"cannot read {path / MANIFEST}: {error}") from error
+
+
+def _file_names(folder: Path) -> list[str]:
+    return sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
+
+
+def _checksum(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _digest(document: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()

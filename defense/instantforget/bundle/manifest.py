@@ -1,0 +1,39 @@
+"""What `manifest.json` says, checksums aside."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from instantforget.images import Preprocessing
+from instantforget.methods import Method
+from instantforget.models import ModelRecipe
+
+
+class CalibrationReport(BaseModel, frozen=True, extra="forbid"):
+    """What calibration used and measured."""
+
+    created: datetime
+    seed: int
+    images: dict[str, int]
+    """The size of each disjoint part of the calibration set."""
+    duplicates: int
+    unreadable: int
+    tau: float
+    fpr_bound_dkw: float
+    fpr_bound_exact: float
+    accuracy: float | None
+    """The undefended model's, on the held-out part; None without labels."""
+    accuracy_cost: float
+    """Without labels, the share of answers that change, which bounds the cost."""
+    notes: tuple[str, ...] = ()
+
+
+class Manifest(BaseModel, frozen=True, extra="forbid"):
+    model: ModelRecipe | None
+    head: str
+    preprocessing: Preprocessing
+    num_classes: int
+    class_names: tuple[str, ...] | None
+    method: Method
+    fpr: float = Field(gt=0, lt=1)
+    report: CalibrationReport

@@ -1,0 +1,23 @@
+"""Plain torch in float32: the reference that other engines are checked against."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+
+class EagerEngine:
+    lanes = 1
+
+    def __init__(self, module: nn.Module) -> None:
+        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        # Moving a module changes it in place, and this one holds the caller's model.
+        self._module = module if self._device == "cpu" else copy.deepcopy(module).to(self._device)
+        self.description = f"eager torch, float32, {self._device}"
+
+    @torch.no_grad()
+    def __call__(self, batch: NDArray[Any]) -> Sequence[Tensor]:
+        return [output.cpu() for output in self._module(torch.from_numpy(batch).to(self._device))]

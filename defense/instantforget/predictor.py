@@ -1,0 +1,104 @@
+"""A bundle on an engine: images in, answers out. The CLI, `evaluate` and the server all go through it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from instantforget.bundle import Bundle
+from instantforget.engines import start_engine
+from instantforget.guard import ENFORCE, Assessment, Policy
+from instantforget.images import Source
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    label: int | None
+    """None where there is no answer: the policy abstained, or the input could not be scored."""
+    class_name: str | None
+    confidence: float | None
+    flagged: bool
+    corrected: bool
+    score: float
+    p_value: float
+    original_label: int
+    """The undefended model's answer."""
+    probabilities: NDArray[np.float32] = field(repr=False, compare=False)
+    """Those of the answer given; all zero where there is none."""
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields of an answer in JSON."""
+        return {
+            "label": self.label,
+            "class_name": self.class_name,
+            "confidence": self.confidence,
+            "flagged": self.flagged,
+            "corrected": self.corrected,
+            "score": self.score,
+            "p_value": self.p_value,
+        }
+
+
+class Predictor:
+    """
+    >>> predictor = Predictor(Bundle.load("bundle"))
+    >>> predictor.predict(["cat.jpg"])[0].class_name
+    """
+
+    def __init__(self, bundle: Bundle, *, engine: str = "auto", threads: int | None = None) -> None:
+        self.bundle = bundle
+        self.preprocessing = bundle.manifest.preprocessing
+        self.engine = start_engine(bundle.guard.assessor, self.preprocessing, engine, threads=threads)
+
+    @property
+    def has_referee(self) -> bool:
+        return False
+
+    def predict(
+        self, sources: Source | Iterable[Source], *, policy: Policy = ENFORCE, batch_size: int = 32
+    ) -> list[Prediction]:
+        """Answers files, bytes, PIL images or arrays, in order. An array may hold a batch."""
+        several = [sources] if _is_one_source(sources) else sources
+        inputs = (row for source in several for row in self.preprocessing.prepare_all(source))  # type: ignore[union-attr,arg-type]
+        predictions: list[Prediction] = []
+        while batch := list(islice(inputs, batch_size)):
+            predictions += self.answer(np.stack(batch), policy)
+        return predictions
+
+    def answer(self, batch: NDArray[Any], policy: Policy = ENFORCE) -> list[Prediction]:
+        """Answers stacked prepared inputs: `screen`, then `refer` for the corrected rows."""
+        predictions = self.screen(batch, [policy] * len(batch))
+        if self.has_referee and (rows := [row for row, p in enumerate(predictions) if p.corrected]):
+            for row, referred in zip(
+                rows, self.refer(batch[rows], [predictions[r] for r in rows]), strict=True
+            ):
+                predictions[row] = referred
+        return predictions
+
+    def screen(self, batch: NDArray[Any], policies: Sequence[Policy]) -> list[Prediction]:
+        """One pass of the guarded model, each row under its own policy."""
+        verdict = self.bundle.guard.decide(Assessment(*self.engine(batch)), policies)
+        probabilities = verdict.logits.softmax(1).masked_fill(verdict.label[:, None] < 0, 0).numpy()
+        columns = verdict.flagged, verdict.corrected, verdict.score, verdict.p_value, verdict.original_label
+        name = self.bundle.classifier.class_name
+        return [
+            Prediction(label, name(label), float(row[label]), *rest, row)  # type: ignore[call-arg]
+            if label >= 0
+            else Prediction(None, None, None, *rest, row)  # type: ignore[call-arg]
+            for row, label, *rest in zip(
+                probabilities, verdict.label.tolist(), *(column.tolist() for column in columns), strict=True
+            )
+        ]
+
+    def refer(self, batch: NDArray[Any], predictions: Sequence[Prediction]) -> list[Prediction]:
+        """The referee's answers for rows that `screen` corrected."""
+        return list(predictions)
+
+
+def _is_one_source(sources: object) -> bool:
+    return isinstance(sources, str | bytes | Path | Image.Image) or hasattr(sources, "shape")
