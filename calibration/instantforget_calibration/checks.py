@@ -1,0 +1,45 @@
+"""Reasons to refuse a calibration, whatever its method."""
+
+import torch
+from torch import Tensor
+
+from instantforget.conformal import images_needed
+from instantforget.errors import CalibrationRefused
+
+# Cohen's kappa: 0 is guessing, 1 is perfect. Unlike accuracy, one dominant class cannot flatter it.
+LEAST_AGREEMENT = 0.15
+FEWEST_LABELS_TO_JUDGE = 20
+
+
+def check_finite(*outputs: Tensor) -> None:
+    if not all(output.isfinite().all() for output in outputs):
+        raise CalibrationRefused(
+            "the model gives NaN or infinite values on clean images; check --weights, --mean and --std"
+        )
+
+
+def check_held_out_count(count: int, fpr: float) -> None:
+    if count < images_needed(fpr):
+        raise CalibrationRefused(
+            f"an FPR of {fpr:g} needs {images_needed(fpr):,} held-out images, and only {count:,} could be "
+            "read; add images or raise --fpr"
+        )
+
+
+def check_accuracy(predicted: Tensor, labels: Tensor, num_classes: int) -> None:
+    """Stops when the model does little better than guessing on the labelled images."""
+    predicted, labels = predicted[labels >= 0], labels[labels >= 0]
+    if len(labels) < FEWEST_LABELS_TO_JUDGE:
+        return
+    accuracy = float((predicted == labels).double().mean())
+    shares = torch.stack([column.bincount(minlength=num_classes) for column in (predicted, labels)]) / len(
+        labels
+    )
+    chance = float(shares.prod(0).sum()) if len(labels.unique()) > 1 else 1 / num_classes
+    if accuracy - chance < LEAST_AGREEMENT * (1 - chance):
+        raise CalibrationRefused(
+            f"the model gets {accuracy:.1%} of the labelled clean images right, near chance ({chance:.1%}). "
+            "Likely causes: the normalisation (--mean, --std, --size) is not the one it was trained with; "
+            "the class order differs from the model's (--class-names); or the weights are the wrong "
+            "ones (--weights)"
+        )

@@ -1,0 +1,137 @@
+"""The calibration job: split, fit, threshold, report."""
+
+import logging
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from instantforget import conformal
+from instantforget.bundle import Bundle, CalibrationReport, Manifest
+from instantforget.errors import CalibrationRefused
+from instantforget.guard import Assessor
+from instantforget.models import Classifier
+from instantforget_calibration.checks import check_finite, check_held_out_count
+from instantforget_calibration.data import open_dataset
+from instantforget_calibration.labels import class_index
+from instantforget_calibration.paper import PaperFitter
+from instantforget_calibration.passes import Passes, Progress, silent
+from instantforget_calibration.split import distinct, split
+
+METHODS = ("paper",)
+
+log = logging.getLogger(__name__)
+
+
+def calibrate(
+    classifier: Classifier,
+    data: Any,
+    *,
+    method: str = "paper",
+    target: int | str | None = None,
+    fpr: float | None = None,
+    beta: float = 1.0,
+    ignore_labels: bool = False,
+    seed: int = 0,
+    engine: str = "eager",
+    progress: Progress = silent,
+) -> Bundle:
+    """Fits a gate and a correction on clean images. The model's weights are never touched.
+
+    Args:
+        data: A path, a `Dataset` or an iterable of clean images, with or without labels.
+        target: The attacker's class, if it is known. Only the paper's method uses it.
+        fpr: The share of clean inputs to flag. Lower costs less accuracy and lets more triggers through.
+        beta: How far the paper's reset moves a flagged input, from 0 to 1.
+        ignore_labels: Use the model's predictions, for a set labelled for another task.
+
+    Raises:
+        CalibrationRefused: The result would not be safe to serve.
+    """
+    if method not in METHODS:
+        raise CalibrationRefused(f"unknown method {method!r}; choose from {', '.join(METHODS)}")
+    if fpr is not None and not 0 < fpr < 1:
+        raise CalibrationRefused(f"--fpr is a share between 0 and 1, such as 0.01, not {fpr:g}")
+    if not 0 < beta <= 1:
+        raise CalibrationRefused(f"--beta is above 0 and at most 1, not {beta:g}")
+    images = open_dataset(
+        data,
+        class_names=classifier.class_names,
+        num_classes=classifier.num_classes,
+        ignore_labels=ignore_labels,
+    )
+    classifier = replace(classifier, class_names=images.class_names)
+    target_index = None if target is None else class_index(target, classifier)
+    fitter = PaperFitter(classifier, target_index, beta)
+    fpr = fpr or fitter.default_fpr
+
+    usable = distinct(images.fingerprints(classifier.preprocessing))
+    held_out_needed = conformal.images_needed(fpr)
+    if len(usable) < (needed := held_out_needed + fitter.fewest_images):
+        raise CalibrationRefused(
+            f"an FPR of {fpr:g} needs at least {needed:,} distinct images ({fitter.fewest_images} to fit, "
+            f"{held_out_needed:,} to set the threshold), and there are {len(usable):,}; "
+            "add images or raise --fpr"
+        )
+    parts = split(usable, images.labels, fitter.plan(len(usable), held_out_needed), seed)
+    passes = Passes(images, parts, classifier.preprocessing, engine=engine, progress=progress)
+    try:
+        fitted = fitter.fit(passes)
+        held_out = _assess_held_out(fitted.method.assessor(classifier, fitted.tensors), passes)
+    finally:
+        for image in passes.skipped:
+            log.warning("Skipped %s: %s", image.name, image.reason)
+    scores, own, corrected, labels = held_out
+    check_held_out_count(len(scores), fpr)
+
+    tau = conformal.CleanScores(scores).threshold(fpr)
+    accuracy, accuracy_cost = _accuracy_and_cost(own, corrected.where(scores > tau, own), labels)
+    manifest = Manifest(
+        model=classifier.recipe,
+        head=classifier.head,
+        preprocessing=classifier.preprocessing,
+        num_classes=classifier.num_classes,
+        class_names=classifier.class_names,
+        method=fitted.method,
+        fpr=fpr,
+        report=CalibrationReport(
+            created=datetime.now(UTC).replace(microsecond=0),
+            seed=seed,
+            images=passes.used,
+            duplicates=len(images) - len(usable),
+            unreadable=len(passes.skipped),
+            tau=tau,
+            fpr_bound_dkw=conformal.dkw_bound(len(scores), fpr),
+            fpr_bound_exact=conformal.exact_bound(len(scores), fpr),
+            accuracy=accuracy,
+            accuracy_cost=accuracy_cost,
+            notes=(*images.notes, *fitted.notes),
+        ),
+    )
+    tensors = {**fitted.tensors, "tau": torch.tensor(tau), "clean_scores": scores.sort().values}
+    return Bundle(classifier, manifest, tensors)
+
+
+def _assess_held_out(assessor: Assessor, passes: Passes) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each held-out image's score, its own and its corrected label, and its true one."""
+    # Filled in place: thousands of small kept tensors would fragment the heap between batches.
+    scores = torch.empty(len(passes.parts["threshold"]))
+    answers = torch.empty(3, len(scores), dtype=torch.int64)
+    done = 0
+    for (logits, score, corrected_logits), labels in passes.run(assessor, "threshold"):
+        check_finite(logits, score)
+        rows = slice(done, done := done + len(score))
+        scores[rows] = score
+        answers[:, rows] = torch.stack([logits.argmax(1), corrected_logits.argmax(1), labels])
+    own, corrected, labels = answers[:, :done]
+    return scores[:done], own, corrected, labels
+
+
+def _accuracy_and_cost(own: Tensor, defended: Tensor, labels: Tensor) -> tuple[float | None, float]:
+    labelled = labels >= 0
+    if not labelled.any():
+        return None, float((own != defended).double().mean())
+    before, after = ((answers == labels)[labelled].double().mean() for answers in (own, defended))
+    return float(before), float(before - after)

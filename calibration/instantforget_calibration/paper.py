@@ -1,0 +1,93 @@
+"""Fits Algorithm 1 of the InstantForget paper."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from instantforget.errors import CalibrationRefused
+from instantforget.methods import PaperMethod, neutral_logits
+from instantforget.models import Classifier, head_parameters
+from instantforget.observer import Observer
+from instantforget_calibration.checks import check_accuracy, check_finite
+from instantforget_calibration.moments import Moments
+from instantforget_calibration.passes import Passes
+
+RIDGE = 1e-3
+MOST_FIT_IMAGES = 2000
+FEWEST_FIT_IMAGES = 50
+
+
+@dataclass(frozen=True)
+class Fitted:
+    method: PaperMethod
+    tensors: dict[str, Tensor]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PaperFitter:
+    classifier: Classifier
+    target: int | None
+    beta: float
+
+    default_fpr = 0.10
+    fewest_images = FEWEST_FIT_IMAGES
+    """To fit, beside those that the threshold needs."""
+
+    def plan(self, available: int, held_out_needed: int) -> dict[str, int]:
+        fit = min(MOST_FIT_IMAGES, max(FEWEST_FIT_IMAGES, available // 2), available - held_out_needed)
+        return {"fit": fit, "threshold": available - fit}
+
+    def fit(self, passes: Passes) -> Fitted:
+        model = self.classifier
+        width = head_parameters(model.module.get_submodule(model.head))[0].shape[1]
+        moments = Moments(width, model.num_classes)
+        predicted: list[int] = []
+        given: list[int] = []
+        for (logits, features), labels in passes.run(Observer(model.module, model.head), "fit"):
+            check_finite(logits, features)
+            moments.update(features, labels.where(labels >= 0, logits.argmax(1)))
+            predicted += logits.argmax(1).tolist()
+            given += labels.tolist()
+        if moments.count < FEWEST_FIT_IMAGES // 2:
+            raise CalibrationRefused(f"only {moments.count} of the images to fit on could be read")
+        check_accuracy(torch.tensor(predicted), torch.tensor(given), model.num_classes)
+        tensors = paper_tensors(moments, self.target)
+        method = PaperMethod(beta=self.beta, target=self.target)
+        return Fitted(method, tensors, self._check_landing(tensors["M_n"]))
+
+    def _check_landing(self, neutral_features: Tensor) -> tuple[str, ...]:
+        """An attacker can train the neutral point itself to mean the target."""
+        if not neutral_features.isfinite().all():
+            raise CalibrationRefused(
+                "every image is of one class, so there is no other class to reset towards"
+            )
+        landing = neutral_logits(self.classifier, neutral_features).argmax(-1)
+        name = self.classifier.class_name
+        if self.target is not None:
+            if landing == self.target:
+                raise CalibrationRefused(
+                    f"the reset lands on the target class, {name(self.target)}, so it would hand every "
+                    "flagged input to the attacker; use --method layered"
+                )
+            return (f"A reset lands on class {name(int(landing))}.",)
+        stuck = (landing == torch.arange(len(landing))).nonzero().flatten().tolist()
+        return (
+            f"A reset lands on class {', '.join(map(name, landing.unique().tolist()))}.",
+            *(
+                f"A backdoor aimed at {name(label)} is flagged but not corrected: its reset lands on itself."
+                for label in stuck
+            ),
+        )
+
+
+def paper_tensors(moments: Moments, target: int | None) -> dict[str, Tensor]:
+    """Equations 11 and 14. Without a target, `M_n` has a row for each class that might be it."""
+    regularised = moments.covariance + RIDGE * torch.eye(len(moments.mean), dtype=torch.float64)
+    neutral = moments.means_of_other_classes
+    return {
+        "mu": moments.mean,
+        "sigma_inv": torch.cholesky_inverse(torch.linalg.cholesky(regularised)),
+        "M_n": neutral if target is None else neutral[target],
+    }
