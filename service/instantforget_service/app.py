@@ -1,0 +1,32 @@
+"""The FastAPI application: a table of routes around one `Service`."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from instantforget_service.http.envelope import ANSWERED_ERRORS, Envelope, Error, answer_error
+from instantforget_service.routes import health, inference_protocol, models, predict, quarantine, streams
+from instantforget_service.service import Service
+from instantforget_service.settings import Settings
+
+
+def create_app(settings: Settings) -> FastAPI:
+    """Loads, compiles and warms up every bundle. The app's lifespan must run while it serves."""
+    service = Service(settings)
+    app = FastAPI(
+        title="InstantForget",
+        version=version("instantforget"),
+        lifespan=lambda _: service.running(),
+        responses={"4XX": {"model": Error}, "5XX": {"model": Error}},
+        # Those pages load their scripts from another host, into a page where tokens are typed.
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.state.service = service
+    for routes in predict, health, inference_protocol, streams, models, quarantine:
+        app.include_router(routes.router)
+    for kind in ANSWERED_ERRORS:
+        app.add_exception_handler(kind, answer_error)
+    app.add_middleware(Envelope, service=service)
+    app.openapi()["components"]["schemas"] |= inference_protocol.SCHEMAS
+    return app

@@ -1,0 +1,94 @@
+"""Reads a request's body within its limits of size, time and memory, and undoes its compression."""
+
+import asyncio
+import zlib
+
+from starlette.datastructures import Headers
+from starlette.types import Message, Receive
+
+from instantforget_service.errors import (
+    BadRequest,
+    BodyTimeout,
+    Disconnected,
+    Overloaded,
+    TooLarge,
+    UnsupportedEncoding,
+)
+
+GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+
+
+class Budget:
+    """The bytes of body that a worker may still hold."""
+
+    def __init__(self, free: int) -> None:
+        self.free = free
+
+
+class BodyReader:
+    """Stands in for ASGI's `receive`. Nothing is read until a route asks, so refusals come before uploads."""
+
+    def __init__(
+        self, receive: Receive, headers: Headers, *, limit: int, timeout: float, budget: Budget
+    ) -> None:
+        self._receive = receive
+        self._headers = headers
+        self._limit = limit
+        self._timeout = timeout
+        self._budget = budget
+        self._held = 0
+        self._started = False
+
+    async def __call__(self) -> Message:
+        if self._started:
+            return await self._receive()
+        self._started = True
+        self._check_size(int(self._headers.get("content-length", 0)))
+        encoding = self._headers.get("content-encoding", "identity").lower()
+        if encoding not in ("identity", "gzip", "deflate"):
+            raise UnsupportedEncoding("a body may be compressed with gzip or deflate")
+        try:
+            async with asyncio.timeout(self._timeout):
+                body = await self._read()
+        except TimeoutError:
+            raise BodyTimeout(f"the body took over {self._timeout:g} seconds to arrive") from None
+        if encoding != "identity":
+            body = await asyncio.to_thread(self._inflate, body)
+            self._hold(len(body))
+        return {"type": "http.request", "body": body}
+
+    def release(self) -> None:
+        self._budget.free += self._held
+
+    async def _read(self) -> bytes:
+        chunks = []
+        while True:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise Disconnected("the caller left before the body had arrived")
+            chunks.append(message.get("body", b""))
+            self._check_size(self._held + len(chunks[-1]))
+            self._hold(len(chunks[-1]))
+            if not message.get("more_body"):
+                return b"".join(chunks)
+
+    def _inflate(self, body: bytes) -> bytes:
+        inflater = zlib.decompressobj(GZIP_OR_ZLIB)
+        try:
+            inflated = inflater.decompress(body, self._limit + 1)
+        except zlib.error as error:
+            raise BadRequest(f"the body is not compressed as Content-Encoding says: {error}") from None
+        self._check_size(len(inflated))
+        if not inflater.eof or inflater.unused_data:
+            raise BadRequest("the compressed body is cut short, or is more than one stream")
+        return inflated
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            raise TooLarge(f"the body is over the limit of {self._limit:,} bytes")
+
+    def _hold(self, size: int) -> None:
+        if size > self._budget.free:
+            raise Overloaded("the server is holding too many uploads; try again shortly")
+        self._budget.free -= size
+        self._held += size

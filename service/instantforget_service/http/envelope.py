@@ -1,0 +1,109 @@
+"""What surrounds every request: an id, a limited body, one shape of error, a metric and a log line."""
+
+import logging
+import secrets
+import time
+from http import HTTPStatus
+
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from instantforget_service.errors import ApiError, BadRequest, InternalError, Unavailable
+from instantforget_service.http.body import BodyReader, Budget
+from instantforget_service.service import Service
+from instantforget_service.state.store import StoreDown
+
+IMAGE_ROUTES = ("/predict", "/infer")
+SMALL_BODY_BYTES = 64 << 10
+"""Other routes parse on the event loop, some before they know the caller."""
+
+log = logging.getLogger(__name__)
+
+
+class Error(BaseModel, use_attribute_docstrings=True):
+    error: str
+    """The cause, for people."""
+    code: str
+    request_id: str
+
+
+class Envelope:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._settings = settings = service.settings
+        self._metrics = service.metrics
+        # A compressed body is held twice for a moment, and the largest allowed must always fit.
+        self._budget = Budget(max(settings.max_buffered_bytes, 2 * settings.max_body_bytes))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        started = time.perf_counter()
+        scope["request_id"] = request_id = secrets.token_hex(12)
+        status = 0
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+                # Counted before the caller hears, so that a scrape never lags behind an answer.
+                self._account(scope, status, time.perf_counter() - started)
+            await send(message)
+
+        limit = self._settings.max_body_bytes if scope["path"].endswith(IMAGE_ROUTES) else SMALL_BODY_BYTES
+        body = BodyReader(
+            receive,
+            Headers(scope=scope),
+            limit=limit,
+            timeout=self._settings.body_timeout,
+            budget=self._budget,
+        )
+        try:
+            await self._app(scope, body, send_with_id)
+        except Exception:
+            log.exception("Unexpected error", extra={"facts": {"request_id": request_id}})
+            if not status:
+                failure = InternalError("the server failed; its log has the cause, under this request id")
+                await (await answer_error(Request(scope), failure))(scope, receive, send_with_id)
+        finally:
+            body.release()
+
+    def _account(self, scope: Scope, status: int, seconds: float) -> None:
+        route = getattr(scope.get("route"), "path", "other")
+        self._metrics.count_request(route, status, seconds)
+        if code := scope.get("error_code"):
+            self._metrics.errors.labels(code).inc()
+        # Under overload, a line for each 429 would only add to it.
+        level = logging.INFO if code and status != HTTPStatus.TOO_MANY_REQUESTS else logging.DEBUG
+        if log.isEnabledFor(level):
+            facts = {"request_id": scope["request_id"], "method": scope["method"], "route": route}
+            outcome = {"status": status, "code": code, "seconds": round(seconds, 4)}
+            log.log(level, "Request", extra={"facts": facts | outcome})
+
+
+async def answer_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        error = invalid(error)
+    elif not isinstance(error, HTTPException):
+        error = Unavailable("the shared state cannot be reached, so this could not be confirmed")
+    code = error.code if isinstance(error, ApiError) else HTTPStatus(error.status_code).name.lower()
+    request.scope["error_code"] = code
+    # A message may quote a caller's text, lone surrogates and all.
+    message = error.detail.encode(errors="replace").decode()
+    body = Error(error=message, code=code, request_id=request.scope["request_id"])
+    return Response(body.model_dump_json(), error.status_code, error.headers, "application/json")
+
+
+ANSWERED_ERRORS = (HTTPException, RequestValidationError, StoreDown)
+
+
+def invalid(error: ValidationError | RequestValidationError) -> BadRequest:
+    fault = error.errors()[0]
+    place = ".".join(map(str, fault["loc"]))[:200]
+    return BadRequest(f"{place}: {fault['msg']}" if place else fault["msg"])

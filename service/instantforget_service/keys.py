@@ -1,0 +1,64 @@
+"""The file of API keys. It holds only their hashes, so it can live beside other configuration."""
+
+import hashlib
+import secrets
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from instantforget_service.errors import ConfigurationError
+from instantforget_service.names import NAME_PATTERN, NAME_RULE, is_name
+
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+Permission = Literal["feedback", "metrics", "admin"]
+
+
+class Key(BaseModel, frozen=True, extra="forbid"):
+    name: Name
+    sha256: str = Field(pattern="^[0-9a-f]{64}$")
+    streams: tuple[Name, ...] = ()
+    """The only streams it may use; the first is its default."""
+    permissions: tuple[Permission, ...] = ()
+
+
+KEY_FILE = TypeAdapter(list[Key])
+
+
+def fingerprint(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def read_keys(path: Path) -> list[Key]:
+    try:
+        return KEY_FILE.validate_json(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ConfigurationError(f"cannot read the keys in {path}: {error}") from error
+
+
+def add_key(path: Path, name: str, streams: list[str], permissions: list[Permission]) -> str:
+    """Returns the new secret, which is stored nowhere."""
+    keys = read_keys(path) if path.exists() else []
+    if any(key.name == name for key in keys):
+        raise ConfigurationError(f"{path} already has a key named {name}")
+    secret = f"if_{secrets.token_urlsafe(32)}"
+    if bad := [each for each in (name, *streams) if not is_name(each)]:
+        raise ConfigurationError(f"{bad[0]!r} is not a name: use {NAME_RULE}")
+    if not streams and not permissions:
+        raise ConfigurationError("a key needs a --stream to use, or a permission")
+    key = Key(name=name, sha256=fingerprint(secret), streams=tuple(streams), permissions=tuple(permissions))
+    _write(path, [*keys, key])
+    return secret
+
+
+def remove_key(path: Path, name: str) -> None:
+    keys = read_keys(path)
+    if all(key.name != name for key in keys):
+        raise ConfigurationError(f"{path} has no key named {name}")
+    _write(path, [key for key in keys if key.name != name])
+
+
+def _write(path: Path, keys: list[Key]) -> None:
+    draft = path.with_name(f".{path.name}.new")
+    draft.write_bytes(KEY_FILE.dump_json(keys, indent=2) + b"\n")
+    draft.replace(path)

@@ -1,0 +1,1 @@
+"""Thin routes over `Service`, one module for each group."""

@@ -1,0 +1,32 @@
+"""How a route finds the service and learns who is calling."""
+
+from typing import Annotated, cast
+
+from fastapi import Depends, Request, Security
+from fastapi.security import HTTPBearer
+
+from instantforget_service.access import Caller
+from instantforget_service.service import Service
+from instantforget_service.state.changes import Actor
+
+BEARER = Security(HTTPBearer(auto_error=False))
+"""Only describes the scheme in the OpenAPI document."""
+
+
+def service_of(request: Request) -> Service:
+    return cast(Service, request.app.state.service)
+
+
+def caller_of(request: Request) -> Caller:
+    return service_of(request).access.identify(request.headers.get("authorization"))
+
+
+async def _admin(request: Request, _: Annotated[object, BEARER]) -> Actor:
+    caller = caller_of(request)
+    caller.require("admin")
+    user = request.headers.get("x-actor", "")[:100] or None
+    return Actor(credential=caller.name, user=user, address=request.client.host if request.client else None)
+
+
+ADMIN_ONLY = Depends(_admin)
+Admin = Annotated[Actor, ADMIN_ONLY]

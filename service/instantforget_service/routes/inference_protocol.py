@@ -1,0 +1,130 @@
+"""The Open Inference Protocol (V2). Its health routes are with the others, in `health`."""
+
+import asyncio
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from fastapi import APIRouter, Request, Response
+from numpy.typing import NDArray
+
+from instantforget_service.errors import Forbidden, NotFound, Unavailable
+from instantforget_service.http import tensors
+from instantforget_service.routes.context import BEARER, caller_of, service_of
+from instantforget_service.service import Answered
+from instantforget_service.serving.model import ServedModel
+
+router = APIRouter(tags=["Open Inference Protocol"])
+
+MODEL = "/v2/models/{name}"
+VERSIONED = MODEL + "/versions/{version}"
+ONLY_VERSION = "1"
+WITHHELD = {"flagged", "score", "p_value"}
+PARSE_INLINE_BYTES = 8192
+"""Less JSON than this is parsed sooner than a thread is woken."""
+
+_request_schema = tensors.InferenceRequest.model_json_schema(ref_template="#/components/schemas/{model}")
+SCHEMAS = _request_schema.pop("$defs")
+DESCRIPTION = {
+    "security": [{}, {"HTTPBearer": []}],
+    "requestBody": {"required": True, "content": {"application/json": {"schema": _request_schema}}},
+}
+
+
+def _model(request: Request, name: str) -> ServedModel:
+    if request.path_params.get("version", ONLY_VERSION) != ONLY_VERSION:
+        raise NotFound(f"a model's only version is {ONLY_VERSION}")
+    return service_of(request).models.get(name)
+
+
+@router.get("/v2")
+async def server_metadata() -> dict[str, Any]:
+    return {
+        "name": "instantforget",
+        "version": version("instantforget"),
+        "extensions": ["binary_tensor_data"],
+    }
+
+
+@router.get(MODEL + "/ready")
+@router.get(VERSIONED + "/ready", include_in_schema=False)
+async def model_ready(request: Request, name: str) -> dict[str, Any]:
+    if not _model(request, name).ready:
+        raise Unavailable("the model's engine is restarting")
+    return {"name": name, "ready": True}
+
+
+@router.get(MODEL, dependencies=[BEARER])
+@router.get(VERSIONED, include_in_schema=False)
+async def model_metadata(request: Request, name: str) -> dict[str, Any]:
+    caller_of(request)
+    manifest = _model(request, name).bundle.manifest
+    shape = manifest.preprocessing.shape
+    outputs = [
+        ("label", "INT64", [-1]),
+        ("flagged", "BOOL", [-1]),
+        ("score", "FP32", [-1]),
+        ("p_value", "FP32", [-1]),
+        ("probabilities", "FP32", [-1, manifest.num_classes]),
+    ]
+    return {
+        "name": name,
+        "versions": [ONLY_VERSION],
+        "platform": "instantforget",
+        "inputs": [_tensor("image", "FP32", [-1, *shape]) if shape else _tensor("image", "BYTES", [-1])],
+        "outputs": [_tensor(*output) for output in outputs],
+    }
+
+
+def _tensor(name: str, datatype: str, shape: list[int]) -> dict[str, Any]:
+    return {"name": name, "datatype": datatype, "shape": shape}
+
+
+@router.post(MODEL + "/infer", openapi_extra=DESCRIPTION)
+@router.post(VERSIONED + "/infer", include_in_schema=False)
+async def infer(request: Request, name: str) -> Response:
+    """The `stream` parameter chooses the stream. `parameters.feedback_id` in the reply is for feedback."""
+    service, caller = service_of(request), caller_of(request)
+    _model(request, name).check_room()
+    body, header_length = await request.body(), request.headers.get(tensors.HEADER_LENGTH)
+    if len(body) < PARSE_INLINE_BYTES:
+        message, raw = tensors.parse_request(body, header_length)
+    else:
+        message, raw = await asyncio.to_thread(tensors.parse_request, body, header_length)
+    asked = (message.parameters or {}).get("stream", request.query_params.get("stream"))
+    answered = await service.predict(
+        tensors.uploads_in(message.inputs[0], raw, service.settings.max_images),
+        model_name=name,
+        stream_name=caller.stream(None if asked is None else str(asked)),
+        request_id=request.scope["request_id"],
+    )
+    arrays = _outputs(answered)
+    if hidden := {output.name for output in message.outputs or ()} - arrays.keys():
+        raise Forbidden(f"this stream withholds {', '.join(sorted(hidden))}")
+    fields = {
+        "model_name": name,
+        "model_version": ONLY_VERSION,
+        "id": message.id or answered.id,
+        "parameters": {"feedback_id": answered.id},
+    }
+    content, json_length = tensors.render_response(message, arrays, fields)
+    if json_length is None:
+        return Response(content, media_type="application/json")
+    return Response(
+        content, headers={tensors.HEADER_LENGTH: str(json_length)}, media_type="application/octet-stream"
+    )
+
+
+def _outputs(answered: Answered) -> dict[str, NDArray[Any]]:
+    """No label is -1, and no score is NaN."""
+    shown = answered.shown()
+    arrays: dict[str, NDArray[Any]] = {
+        "label": np.array([-1 if row["label"] is None else row["label"] for row in shown], np.int64),
+        "flagged": np.array([row["flagged"] for row in shown], bool),
+        "score": np.array([row["score"] for row in shown], np.float32),
+        "p_value": np.array([row["p_value"] for row in shown], np.float32),
+        "probabilities": np.stack([prediction.probabilities for prediction in answered.predictions]),
+    }
+    return {
+        name: array for name, array in arrays.items() if not (answered.stream.withhold and name in WITHHELD)
+    }

@@ -1,0 +1,76 @@
+import orjson
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+
+from instantforget_service.errors import BadRequest
+from instantforget_service.feedback import Feedback, FeedbackResult, take_feedback
+from instantforget_service.http.formats import Base64Images, uploads_in
+from instantforget_service.names import NAME_PATTERN
+from instantforget_service.routes.context import BEARER, caller_of, service_of
+
+router = APIRouter(tags=["predict"])
+
+
+class Prediction(BaseModel, use_attribute_docstrings=True):
+    label: int | None
+    """Null if the stream abstained, or the input could not be scored."""
+    class_name: str | None
+    confidence: float | None
+    flagged: bool | None
+    """Null, like the three below, on a stream that withholds."""
+    corrected: bool | None
+    score: float | None
+    p_value: float | None
+
+
+class Answer(BaseModel):
+    id: str
+    model: str
+    predictions: list[Prediction]
+
+
+FILE = {"type": "string", "format": "binary"}
+# Written out, because the route reads its own arguments: FastAPI's solver costs more than a decode.
+DESCRIPTION = {
+    "parameters": [
+        {"name": "stream", "in": "query", "schema": {"type": "string", "pattern": NAME_PATTERN}},
+        {"name": "model", "in": "query", "schema": {"type": "string"}},
+    ],
+    "security": [{}, {"HTTPBearer": []}],
+    "requestBody": {
+        "required": True,
+        "content": {
+            "multipart/form-data": {
+                "schema": {"type": "object", "properties": {"images": {"type": "array", "items": FILE}}}
+            },
+            "application/octet-stream": {"schema": FILE},
+            "application/json": {"schema": Base64Images.model_json_schema()},
+        },
+    },
+}
+
+
+@router.post("/v1/predict", response_model=Answer, openapi_extra=DESCRIPTION)
+async def predict(request: Request) -> Response:
+    """Classify an image file, multipart files, base64 images in JSON, or a .npy array."""
+    service, query = service_of(request), request.query_params
+    stream = caller_of(request).stream(query.get("stream"))
+    if query.keys() - {"stream", "model"}:
+        raise BadRequest("the only query parameters are stream and model")
+    service.models.get(query.get("model")).check_room()
+    uploads = uploads_in(
+        await request.body(), request.headers.get("content-type", ""), service.settings.max_images
+    )
+    answered = await service.predict(
+        uploads, model_name=query.get("model"), stream_name=stream, request_id=request.scope["request_id"]
+    )
+    answer = {"id": answered.id, "model": answered.model.name, "predictions": answered.shown()}
+    return Response(orjson.dumps(answer), media_type="application/json")
+
+
+@router.post("/v1/feedback", dependencies=[BEARER])
+async def feedback(request: Request, feedback: Feedback) -> FeedbackResult:
+    """Say that earlier inputs were clean, or were not. The first word on an input is the one counted."""
+    caller = caller_of(request)
+    caller.require("feedback")
+    return await take_feedback(service_of(request), caller, feedback)

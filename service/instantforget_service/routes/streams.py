@@ -1,0 +1,64 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request
+
+from instantforget.conformal import images_needed
+from instantforget_service.errors import BadRequest
+from instantforget_service.names import NAME_PATTERN
+from instantforget_service.routes.context import ADMIN_ONLY, Admin, service_of
+from instantforget_service.state.changes import HISTORY_IN_MEMORY, Change
+from instantforget_service.streams import Stream
+
+router = APIRouter(tags=["admin"], dependencies=[ADMIN_ONLY])
+Name = Annotated[str, Path(pattern=NAME_PATTERN)]
+
+
+class NamedStream(Stream, frozen=True):
+    name: str
+
+
+def _named(request: Request, name: str) -> NamedStream:
+    return NamedStream(name=name, **service_of(request).stream(name).model_dump())
+
+
+@router.get("/v1/streams")
+async def list_streams(request: Request) -> dict[str, list[NamedStream]]:
+    """The configured streams. Any other is enforced."""
+    return {"streams": [_named(request, name) for name in sorted(service_of(request).state.streams)]}
+
+
+@router.get("/v1/streams/{name}")
+async def get_stream(request: Request, name: Name) -> NamedStream:
+    return _named(request, name)
+
+
+@router.put("/v1/streams/{name}")
+async def set_stream(request: Request, name: Name, stream: Stream, by: Admin) -> NamedStream:
+    """Changes the fields that are given, and keeps the rest."""
+    service = service_of(request)
+    for model in service.models:
+        held_out = model.bundle.guard.clean_scores
+        if stream.fpr and stream.fpr < held_out.lowest_fpr:
+            raise BadRequest(
+                f"model {model.name} has {len(held_out):,} held-out scores, so its lowest FPR is "
+                f"{held_out.lowest_fpr:.3g}; {stream.fpr:g} needs {images_needed(max(stream.fpr, 1e-12)):,}"
+            )
+    await service.record(
+        Change(by=by, action="set stream", name=name, values=stream.model_dump(exclude_unset=True))
+    )
+    return _named(request, name)
+
+
+@router.delete("/v1/streams/{name}")
+async def delete_stream(request: Request, name: Name, by: Admin) -> NamedStream:
+    """Forgets the stream's settings, which leaves it enforced."""
+    await service_of(request).record(Change(by=by, action="delete stream", name=name))
+    return _named(request, name)
+
+
+@router.get("/v1/changes")
+def list_changes(
+    request: Request, limit: Annotated[int, Query(ge=1, le=HISTORY_IN_MEMORY)] = 100
+) -> dict[str, list[Change]]:
+    """Who changed what and when: the latest stream changes and reloads, oldest first."""
+    return {"changes": service_of(request).state.history()[-limit:]}

@@ -1,0 +1,96 @@
+"""Runs the app on uvicorn, in this process or in several."""
+
+import gc
+import ipaddress
+import json
+import logging
+import os
+import socket
+import sys
+import tempfile
+
+import uvicorn
+from fastapi import FastAPI
+from uvicorn.config import STARTUP_FAILURE
+
+from instantforget import InstantForgetError
+from instantforget_service.app import create_app
+from instantforget_service.errors import ConfigurationError
+from instantforget_service.logs import configure_logs
+from instantforget_service.metrics.scrape import MULTIPROCESS_FOLDER
+from instantforget_service.settings import Settings
+
+WORKER_SETTINGS = "INSTANTFORGET_WORKER_SETTINGS"
+
+log = logging.getLogger(__name__)
+
+
+def serve(settings: Settings) -> None:
+    """Returns after SIGTERM or SIGINT, once the requests under way are answered."""
+    configure_logs(settings.log_level)
+    check_exposure(settings)
+    if settings.workers == 1:
+        _run(_long_lived_app(settings), settings)
+        return
+    with tempfile.TemporaryDirectory(prefix="instantforget-metrics-") as metrics_folder:
+        # Workers start afresh, and learn everything from the environment.
+        os.environ[MULTIPROCESS_FOLDER] = metrics_folder
+        os.environ[WORKER_SETTINGS] = settings.model_dump_json(exclude={"admin_token"})
+        if settings.admin_token:
+            os.environ["INSTANTFORGET_ADMIN_TOKEN"] = settings.admin_token.get_secret_value()
+        _run(f"{__name__}:worker_app", settings)
+
+
+def worker_app() -> FastAPI:
+    settings = Settings(**json.loads(os.environ[WORKER_SETTINGS]))
+    configure_logs(settings.log_level)
+    try:
+        return _long_lived_app(settings)
+    except (ConfigurationError, InstantForgetError) as error:
+        log.error("%s", error)
+        sys.exit(STARTUP_FAILURE)
+
+
+def check_exposure(settings: Settings) -> None:
+    if settings.keys or settings.allow_anonymous:
+        return
+    try:
+        addresses = socket.getaddrinfo(settings.host or "0.0.0.0", None)
+    except OSError as error:
+        raise ConfigurationError(f"cannot resolve --host {settings.host}: {error}") from error
+    if not all(ipaddress.ip_address(address[4][0]).is_loopback for address in addresses):
+        raise ConfigurationError(
+            f"on {settings.host} any caller could name a stream that is off. Give --keys FILE (see "
+            "'instantforget keys add'), or --allow-anonymous if something else controls access"
+        )
+
+
+def _long_lived_app(settings: Settings) -> FastAPI:
+    app = create_app(settings)
+    # Otherwise every full collection walks all of torch's objects, while requests wait.
+    gc.collect()
+    gc.freeze()
+    return app
+
+
+def _run(app: FastAPI | str, settings: Settings) -> None:
+    logging.getLogger("uvicorn.error").setLevel(settings.log_level.upper())
+    uvicorn.run(
+        app,
+        factory=isinstance(app, str),
+        host=settings.host,
+        port=settings.port,
+        workers=settings.workers,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        ws="none",
+        lifespan="on",
+        # The history records callers' addresses, which a header must not be able to set.
+        proxy_headers=False,
+        # Longer than load balancers keep an idle connection, so that they are the side to close it.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=settings.drain_timeout,
+        # Importing torch and compiling hold the interpreter's lock for longer than the default allows.
+        timeout_worker_healthcheck=120,
+    )

@@ -1,0 +1,194 @@
+"""The running service, without HTTP: its parts, and the path of one prediction through them."""
+
+import asyncio
+import logging
+import math
+import os
+from collections.abc import AsyncIterator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from instantforget import Prediction
+from instantforget_service.access import Access
+from instantforget_service.errors import ApiError, ConfigurationError
+from instantforget_service.metrics import Metrics
+from instantforget_service.quarantine import FlaggedInput, Quarantine
+from instantforget_service.receipts import Receipt, Receipts
+from instantforget_service.serving.model import ServedModel
+from instantforget_service.serving.pool import ModelPool
+from instantforget_service.serving.uploads import Decoded, Upload, decode
+from instantforget_service.settings import Settings
+from instantforget_service.state.changes import POLL_SECONDS, Change, SharedState
+from instantforget_service.state.folder import ensure_token, private_folder
+from instantforget_service.state.sqlite import SqliteStore
+from instantforget_service.state.store import Store
+from instantforget_service.streams import Stream
+
+KEY_POLL_SECONDS = 1
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    id: str
+    model: ServedModel
+    stream: Stream
+    predictions: list[Prediction]
+
+    def shown(self) -> list[dict[str, object]]:
+        """Each prediction as this stream's callers may see it."""
+        hidden: dict[str, object] = {}
+        if self.stream.withhold:
+            hidden = dict.fromkeys(("flagged", "corrected", "score", "p_value"))
+        elif not self.stream.scored:
+            hidden = {"flagged": False, "score": None, "p_value": None}
+        return [prediction.as_dict() | hidden for prediction in self.predictions]
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.metrics = Metrics()
+        token = admin_token(settings)
+        self.access = Access(token, settings.keys)
+        self.receipts = Receipts(token)
+        self.state = SharedState(open_store(settings))
+        self.state.refresh()
+        self.quarantine = settings.quarantine and Quarantine(
+            settings.quarantine, settings.quarantine_bytes, self.metrics.quarantine_dropped
+        )
+        self._reloads_seen = self.state.reloads
+        self.models = ModelPool(settings, self.metrics)
+        # Until the store answers, nobody knows which streams hide their scores from key holders.
+        self._unconfigured = {True: Stream(), False: Stream(withhold=settings.keys is not None)}
+        self._decoders = ThreadPoolExecutor(max(4, os.cpu_count() or 1), "decoder")
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        duties = [
+            asyncio.create_task(duty())
+            for duty in (self._follow_state, self._follow_reloads, self._follow_keys)
+        ]
+        try:
+            yield
+        finally:
+            for duty in duties:
+                duty.cancel()
+            self.models.close()
+            self._decoders.shutdown()
+            if self.quarantine:
+                self.quarantine.close()
+
+    def stream(self, name: str) -> Stream:
+        return self.state.streams.get(name) or self._unconfigured[self.state.known]
+
+    async def record(self, change: Change) -> None:
+        """Returns once the change is stored and the other workers have had time to read it."""
+        await asyncio.to_thread(self.state.record, change)
+        if self.settings.workers > 1 or self.settings.uses_redis:
+            await asyncio.sleep(2.5 * POLL_SECONDS)
+
+    async def predict(
+        self, uploads: Iterable[Upload], *, model_name: str | None, stream_name: str, request_id: str
+    ) -> Answered:
+        """`uploads` is iterated in a decoding thread, so a generator's parsing stays off the event loop."""
+        model = self.models.get(model_name)
+        model.reserve(reserved := 1)
+        model.requests += 1
+        try:
+            decoded = await asyncio.get_running_loop().run_in_executor(
+                self._decoders, decode, uploads, model.predictor.preprocessing, self.settings
+            )
+            if len(decoded) > 1:
+                model.reserve(len(decoded) - 1)
+                reserved = len(decoded)
+            inputs = [each.prepared for each in decoded]
+            stream = self.stream(stream_name)
+            predictions = await model.screen(inputs, stream.policy)
+            if model.predictor.has_referee:
+                model.release(reserved)
+                reserved = 0
+                await model.refer(inputs, predictions)
+        finally:
+            model.release(reserved)
+            model.requests -= 1
+
+        flags = [prediction.flagged for prediction in predictions] if stream.scored else []
+        receipt = Receipt(request_id, model.name, stream_name, stream.trusted, flags)
+        answered = Answered(self.receipts.seal(receipt), model, stream, predictions)
+        series = self.metrics.stream(model.name, stream_name, configured=stream_name in self.state.streams)
+        series.count(predictions, stream, model.bundle.classifier.class_name)
+        if any(flags):
+            self._report_flags(answered, receipt, decoded)
+        return answered
+
+    def _report_flags(self, answered: Answered, receipt: Receipt, decoded: list[Decoded]) -> None:
+        rows = [row for row, flag in enumerate(receipt.flags) if flag]
+        facts = {"request_id": receipt.request_id, "model": receipt.model, "stream": receipt.stream}
+        log.info("Flagged", extra={"facts": facts | {"mode": answered.stream.mode, "indices": rows}})
+        if self.quarantine:
+            self.quarantine.keep([(_describe(answered, receipt, row), decoded[row]) for row in rows])
+
+    async def _follow_state(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.to_thread(self.state.refresh)
+
+    async def _follow_reloads(self) -> None:
+        """A reload that one worker or replica was asked for is done by all."""
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            seen, self._reloads_seen = self._reloads_seen, self.state.reloads
+            for name in [model.name for model in self.models]:
+                change = self._reloads_seen.get(name)
+                if change and change != seen.get(name):
+                    with suppress(ApiError):  # the pool has logged why
+                        await self.models.reload(name, unless_digest=change.values["digest"])
+
+    async def _follow_keys(self) -> None:
+        while self.settings.keys:
+            await asyncio.sleep(KEY_POLL_SECONDS)
+            await asyncio.to_thread(self.access.refresh)
+
+
+def _describe(answered: Answered, receipt: Receipt, row: int) -> FlaggedInput:
+    prediction = answered.predictions[row]
+    return FlaggedInput(
+        answer_id=answered.id,
+        index=row,
+        model=receipt.model,
+        stream=receipt.stream,
+        score=prediction.score if math.isfinite(prediction.score) else None,
+        p_value=prediction.p_value,
+        original_label=prediction.original_label,
+        original_class=answered.model.bundle.classifier.class_name(prediction.original_label),
+        label=prediction.label,
+        class_name=prediction.class_name,
+    )
+
+
+def admin_token(settings: Settings) -> str:
+    if settings.admin_token:
+        token = settings.admin_token.get_secret_value().strip()
+    elif settings.uses_redis:
+        raise ConfigurationError("replicas must share one admin token: set INSTANTFORGET_ADMIN_TOKEN")
+    else:
+        token = ensure_token(Path(settings.state))
+    if not token:
+        raise ConfigurationError("the admin token is blank; set one, or delete its file to have one made")
+    return token
+
+
+def open_store(settings: Settings) -> Store:
+    if settings.uses_redis:
+        try:
+            from instantforget_service.state.redis import RedisStore
+        except ModuleNotFoundError as error:
+            raise ConfigurationError('--state redis:// needs the extra: pip install ".[redis]"') from error
+        return RedisStore(settings.state)
+    if "://" in settings.state:
+        raise ConfigurationError("--state is a folder, or a redis:// or rediss:// URL")
+    return SqliteStore(private_folder(Path(settings.state)))

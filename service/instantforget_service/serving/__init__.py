@@ -1,0 +1,1 @@
+"""From uploaded bytes to predictions, whatever protocol brought them."""

@@ -1,0 +1,135 @@
+"""One loaded bundle: its engine, its queues, and its recovery."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from instantforget import Bundle, Policy, Prediction, Predictor
+from instantforget.engines import probe_inputs
+from instantforget_service.errors import EngineFailed, Overloaded, Unavailable
+from instantforget_service.metrics import Metrics
+from instantforget_service.serving.batcher import Batcher
+from instantforget_service.settings import Settings
+
+Input = NDArray[Any]
+RECOVERY_PAUSE_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+class ServedModel:
+    """Built in a thread, since compiling takes seconds; then used from the event loop alone."""
+
+    def __init__(self, name: str, bundle: Bundle, settings: Settings, metrics: Metrics) -> None:
+        self.name = name
+        self.bundle = bundle
+        self.ready = True
+        self.requests = 0
+        """Under way; a replaced model closes when this reaches 0."""
+        self._settings = settings
+        self._metrics = metrics
+        self._depth_gauge = metrics.queue_depth.labels(name)
+        self._depth = self._referee_depth = 0
+        self._recovery: asyncio.Task[None] | None = None
+        self.predictor = self._start()
+        self._screening = Batcher(
+            self._screen, max_batch=settings.max_batch, lanes=self.predictor.engine.lanes
+        )
+        self._referring = Batcher(self._refer, max_batch=settings.max_batch, lanes=1)
+
+    def check_room(self, inputs: int = 1) -> None:
+        if not self.ready:
+            raise Unavailable(f"the engine of model {self.name} is restarting")
+        if self._depth + inputs > self._settings.max_queue:
+            raise Overloaded("the queue is full; try again shortly")
+
+    def reserve(self, inputs: int) -> None:
+        self.check_room(inputs)
+        self._depth += inputs
+        self._depth_gauge.inc(inputs)
+
+    def release(self, inputs: int) -> None:
+        self._depth -= inputs
+        self._depth_gauge.dec(inputs)
+
+    async def screen(self, inputs: Sequence[Input], policy: Policy) -> list[Prediction]:
+        return await self._submit(self._screening, [(row, policy) for row in inputs])
+
+    async def refer(self, inputs: Sequence[Input], predictions: list[Prediction]) -> None:
+        """Replaces corrected answers with the referee's, through a queue that no clean input waits in."""
+        rows = [row for row, prediction in enumerate(predictions) if prediction.corrected]
+        if not rows:
+            return
+        if self._referee_depth + len(rows) > self._settings.max_queue:
+            # They keep the bundle's own correction. A 429 would tell the caller which inputs were flagged.
+            self._metrics.referee_skipped.labels(self.name).inc(len(rows))
+            return
+        self._referee_depth += len(rows)
+        try:
+            answers = await self._submit(self._referring, [(inputs[row], predictions[row]) for row in rows])
+        finally:
+            self._referee_depth -= len(rows)
+        for row, answer in zip(rows, answers, strict=True):
+            predictions[row] = answer
+
+    def close(self) -> None:
+        self._screening.close()
+        self._referring.close()
+        if self._recovery:
+            self._recovery.cancel()
+
+    async def _submit(self, batcher: Batcher[Any, Prediction], rows: list[Any]) -> list[Prediction]:
+        try:
+            return await batcher.submit(rows)
+        except Exception as error:
+            if self._recovery is None or self._recovery.done():
+                log.error("The engine of model %s failed", self.name, exc_info=error)
+                self._recovery = asyncio.create_task(self._recover())
+            raise EngineFailed("the engine failed on this request's batch") from error
+
+    def _screen(self, rows: list[tuple[Input, Policy]]) -> list[Prediction]:
+        started = time.perf_counter()
+        inputs, policies = zip(*rows, strict=True)
+        predictions = self.predictor.screen(np.stack(inputs), policies)
+        self._metrics.count_batch(self.name, len(rows), time.perf_counter() - started)
+        return predictions
+
+    def _refer(self, rows: list[tuple[Input, Prediction]]) -> list[Prediction]:
+        inputs, predictions = zip(*rows, strict=True)
+        return self.predictor.refer(np.stack(inputs), predictions)
+
+    def _start(self) -> Predictor:
+        workers = self._settings.workers
+        threads = None if workers == 1 else max(1, (os.cpu_count() or 1) // workers)
+        predictor = Predictor(self.bundle, engine=self._settings.engine, threads=threads)
+        for size in self._settings.max_batch, 1:
+            _exercise(predictor, size)
+        return predictor
+
+    async def _recover(self) -> None:
+        """One bad batch is survived. An engine that also fails a probe is rebuilt, with readiness off."""
+        try:
+            await asyncio.to_thread(_exercise, self.predictor, 1)
+        except Exception:
+            self.ready = False
+        while not self.ready:
+            try:
+                self.predictor = await asyncio.to_thread(self._start)
+                self.ready = True
+                log.info("The engine of model %s is back", self.name)
+            except Exception:
+                log.exception("The engine of model %s did not restart", self.name)
+                await asyncio.sleep(RECOVERY_PAUSE_SECONDS)
+
+
+def _exercise(predictor: Predictor, size: int) -> None:
+    inputs = probe_inputs(predictor.preprocessing, 1).repeat(size, axis=0)
+    predictions = predictor.screen(inputs, [Policy()] * size)
+    if predictor.has_referee:
+        predictor.refer(inputs[:1], predictions[:1])

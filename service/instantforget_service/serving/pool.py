@@ -1,0 +1,78 @@
+"""The served models by name, and their replacement without a pause."""
+
+import asyncio
+import gc
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from instantforget import Bundle
+from instantforget_service.errors import ConfigurationError, Conflict, NotFound
+from instantforget_service.metrics import Metrics
+from instantforget_service.serving.model import ServedModel
+from instantforget_service.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def bundle_names(paths: list[Path]) -> dict[str, Path]:
+    # Not resolved: a link named `current` keeps its name, and a reload follows where it points now.
+    named = {os.path.basename(os.path.abspath(path)): path.absolute() for path in paths}  # noqa: PTH100, PTH119
+    if len(named) < len(paths):
+        raise ConfigurationError("bundles are served under their folders' names, so those must differ")
+    return named
+
+
+class ModelPool:
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._settings = settings
+        self._metrics = metrics
+        self._paths = bundle_names(settings.bundles)
+        self._models = {name: self._serve(name, self._open(name)) for name in self._paths}
+        self._default = next(iter(self._paths))
+        self._reloading = asyncio.Lock()
+
+    def __iter__(self) -> Iterator[ServedModel]:
+        return iter(list(self._models.values()))
+
+    def get(self, name: str | None) -> ServedModel:
+        if model := self._models.get(self._default if name is None else name):
+            return model
+        raise NotFound(f"no such model; this server has {', '.join(self._models)}")
+
+    async def reload(self, name: str, *, unless_digest: str | None = None) -> ServedModel:
+        """Reads the bundle's folder again. Requests under way finish on the model they began with."""
+        async with self._reloading:
+            old = self.get(name)
+            if old.bundle.digest == unless_digest:
+                return old
+            try:
+                bundle = await asyncio.to_thread(self._open, name)
+                if bundle.digest == old.bundle.digest:
+                    return old
+                self._models[name] = await asyncio.to_thread(self._serve, name, bundle)
+            except Exception as error:  # whatever is wrong with the new bundle, the old one must live
+                log.error("Model %s keeps its bundle, because the new one is bad: %s", name, error)
+                raise Conflict(f"the new bundle is bad, and the old one is still serving: {error}") from error
+            while old.requests:  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+            old.close()
+            del old
+            # Its batchers and it refer to each other, and its weights should not wait for a collection.
+            await asyncio.sleep(0.02)
+            gc.collect()
+            return self._models[name]
+
+    def close(self) -> None:
+        for model in self:
+            model.close()
+
+    def _open(self, name: str) -> Bundle:
+        return Bundle.load(self._paths[name], trust_code=self._settings.trust_code)
+
+    def _serve(self, name: str, bundle: Bundle) -> ServedModel:
+        model = ServedModel(name, bundle, self._settings, self._metrics)
+        facts = {"model": name, "engine": model.predictor.engine.description, "digest": bundle.digest}
+        log.info("Model loaded", extra={"facts": facts})
+        return model

@@ -1,0 +1,43 @@
+"""Decodes one request's uploads, within the limits. Runs off the event loop."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from instantforget.errors import InputError, InputTooLarge
+from instantforget.images import Preprocessing
+from instantforget_service.errors import BadInput, TooLarge
+from instantforget_service.settings import Settings
+
+Upload = bytes | NDArray[Any]
+"""An image file, a .npy file or an array. The last two may hold a batch."""
+
+
+@dataclass(slots=True)
+class Decoded:
+    prepared: NDArray[Any]
+    upload: Upload
+    row: int | None
+    """Its place in the upload, if that holds several."""
+
+
+def decode(uploads: Iterable[Upload], preprocessing: Preprocessing, settings: Settings) -> list[Decoded]:
+    limit = min(settings.max_images, settings.max_queue)
+    decoded: list[Decoded] = []
+    for index, upload in enumerate(uploads):
+        if len(decoded) == limit:
+            raise TooLarge(f"a request may hold at most {limit} images")
+        try:
+            rows = preprocessing.prepare_all(
+                upload, max_pixels=settings.max_pixels, max_inputs=limit - len(decoded)
+            )
+        except InputError as error:
+            raise (TooLarge if isinstance(error, InputTooLarge) else BadInput)(
+                f"input {index}: {error}"
+            ) from None
+        decoded += [Decoded(each, upload, row if len(rows) > 1 else None) for row, each in enumerate(rows)]
+    if not decoded:
+        raise BadInput("the request holds no image")
+    return decoded

@@ -1,0 +1,50 @@
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from instantforget.images import DEFAULT_MAX_PIXELS
+from instantforget_service.state.folder import DEFAULT_STATE
+
+MEBIBYTE = 1 << 20
+
+
+class Settings(BaseSettings):
+    """Each is a flag of `instantforget serve`, or a variable such as `INSTANTFORGET_MAX_QUEUE`."""
+
+    model_config = SettingsConfigDict(env_prefix="INSTANTFORGET_", env_ignore_empty=True, frozen=True)
+
+    bundles: list[Path] = Field(min_length=1)
+    """Each is served under its folder's name; the first answers requests that name none."""
+    trust_code: bool = False
+    engine: str = "auto"
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    workers: int = Field(1, ge=1)
+    state: str = Field(DEFAULT_STATE, repr=False)
+    """A folder, or a redis:// URL that replicas share."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    admin_token: SecretStr | None = None
+    keys: Path | None = None
+    allow_anonymous: bool = False
+
+    max_batch: int = Field(32, ge=1)
+    max_queue: int = Field(512, ge=1)
+    """Inputs being decoded, waiting or running, per model and worker."""
+    max_images: int = Field(256, ge=1)
+    max_pixels: int = Field(DEFAULT_MAX_PIXELS, ge=1)
+    max_body_bytes: int = Field(64 * MEBIBYTE, ge=1)
+    max_buffered_bytes: int = Field(1024 * MEBIBYTE, ge=1)
+    """All the bodies that one worker holds at a time."""
+    body_timeout: float = Field(30, gt=0)
+    drain_timeout: int = Field(25, ge=0)
+
+    quarantine: Path | None = None
+    quarantine_bytes: int = Field(1024 * MEBIBYTE, ge=1)
+
+    @property
+    def uses_redis(self) -> bool:
+        return self.state.startswith(("redis://", "rediss://"))

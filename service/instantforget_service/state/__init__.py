@@ -1,0 +1,1 @@
+"""What outlives a process: stream settings and their history, feedback already counted, the admin token."""
