@@ -1,0 +1,114 @@
+"""Each call, described once: what to send, and how to read the reply. Both clients are made of these."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar, Unpack
+from urllib.parse import quote
+
+import httpx
+
+from instantforget_client._images import Image, as_files
+from instantforget_client._types import (
+    Answer,
+    Change,
+    FeedbackResult,
+    FlaggedInput,
+    Mode,
+    Model,
+    Prediction,
+    Stream,
+    StreamSettings,
+    build,
+)
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Call(Generic[Result]):
+    method: str
+    path: str
+    read: Callable[[httpx.Response], Result]
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def predict(
+    images: Image | Iterable[Image], *, stream: str | None = None, model: str | None = None
+) -> Call[Answer]:
+    """Classifies one image or several: paths, bytes, PIL images or arrays. An array may hold a batch."""
+    files = as_files(images)
+    body = {"content": files[0]} if len(files) == 1 else {"files": [("images", file) for file in files]}
+    return Call("POST", "/v1/predict", _answer, {"params": _given(stream=stream, model=model), **body})
+
+
+def feedback(
+    answer_id: str,
+    *,
+    clean: bool,
+    selection: Literal["random", "flagged"],
+    indices: Sequence[int] | None = None,
+) -> Call[FeedbackResult]:
+    """Says whether an answer's inputs were clean. `selection` is `random` if they were chosen without
+    looking at their flags; only those measure the false-positive rate."""
+    body = {"id": answer_id, "clean": clean, "selection": selection, "indices": indices}
+    return Call("POST", "/v1/feedback", _one(FeedbackResult), {"json": body})
+
+
+def streams() -> Call[list[Stream]]:
+    """The configured streams. Any other is enforced."""
+    return Call("GET", "/v1/streams", _many(Stream, "streams"))
+
+
+def set_stream(name: str, mode: Mode | None = None, **settings: Unpack[StreamSettings]) -> Call[Stream]:
+    """Changes what is given, and keeps the rest."""
+    return Call(
+        "PUT", f"/v1/streams/{quote(name, '')}", _one(Stream), {"json": {**_given(mode=mode), **settings}}
+    )
+
+
+def delete_stream(name: str) -> Call[Stream]:
+    """Forgets a stream's settings, which leaves it enforced."""
+    return Call("DELETE", f"/v1/streams/{quote(name, '')}", _one(Stream))
+
+
+def changes(*, limit: int = 100) -> Call[list[Change]]:
+    """The latest stream changes and reloads, oldest first."""
+    return Call("GET", "/v1/changes", _many(Change, "changes"), {"params": {"limit": limit}})
+
+
+def models() -> Call[list[Model]]:
+    """The served models; the first is the default."""
+    return Call("GET", "/v1/models", _many(Model, "models"))
+
+
+def reload(model: str) -> Call[Model]:
+    """Has the server read the model's bundle again. Waits for it to compile."""
+    return Call("POST", f"/v1/models/{quote(model, '')}/reload", _one(Model), {"timeout": 600})
+
+
+def quarantined(*, after: int = 0, stream: str | None = None) -> Call[list[FlaggedInput]]:
+    """Up to 1,000 kept inputs, oldest first. For more, pass the last `number` as `after`."""
+    query = _given(after=after, stream=stream)
+    return Call("GET", "/v1/quarantine", _many(FlaggedInput, "inputs"), {"params": query})
+
+
+def quarantined_file(number: int) -> Call[bytes]:
+    """A kept input, as it was sent."""
+    return Call("GET", f"/v1/quarantine/{number}", lambda response: response.content)
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _answer(response: httpx.Response) -> Answer:
+    fields = response.json()
+    return Answer(fields["id"], fields["model"], [build(Prediction, row) for row in fields["predictions"]])
+
+
+def _one(kind: type[Result]) -> Callable[[httpx.Response], Result]:
+    return lambda response: build(kind, response.json())
+
+
+def _many(kind: type[Result], key: str) -> Callable[[httpx.Response], list[Result]]:
+    return lambda response: [build(kind, fields) for fields in response.json()[key]]

@@ -1,0 +1,152 @@
+import asyncio
+import itertools
+import random
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+import httpx
+
+from instantforget_client import _calls as calls
+from instantforget_client._calls import Call, Result
+from instantforget_client._errors import RequestRefused, ServerUnreachable
+
+Arguments = ParamSpec("Arguments")
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
+
+RETRIED_STATUSES = (429, 503)
+LONGEST_PAUSE_SECONDS = 30
+
+
+class _Connection(Generic[Http]):
+    _kind: type[Http]
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        *,
+        token: str | None = None,
+        retries: int = 3,
+        timeout: float = 60,
+        **httpx_options: Any,
+    ) -> None:
+        """
+        Args:
+            token: An API key, or the admin token.
+            retries: How often to try again after a 429 or a 503, pausing as Retry-After says.
+            httpx_options: Passed on, such as `transport`, `verify` or `headers`.
+        """
+        self._http: Http = self._kind(base_url=url, timeout=timeout, **httpx_options)
+        if token:
+            self._http.headers["Authorization"] = f"Bearer {token}"
+        self._retries = retries
+
+    def _pause(self, response: httpx.Response, attempt: int) -> float | None:
+        """Seconds to wait before trying again. None for a success; a final refusal is raised."""
+        if response.is_success:
+            return None
+        if response.status_code not in RETRIED_STATUSES or attempt >= self._retries:
+            # A proxy's errors are not in the server's shape.
+            fields = response.json() if response.headers.get("content-type") == "application/json" else {}
+            message = fields.get("error", response.reason_phrase)
+            raise RequestRefused(message, response.status_code, fields.get("code"), fields.get("request_id"))
+        asked = response.headers.get("retry-after", "")
+        pause = int(asked) if asked.isdecimal() else 0.5 * 2**attempt
+        # Spread out, so that callers refused together do not return together.
+        return min(pause * random.uniform(1, 1.5), LONGEST_PAUSE_SECONDS)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.TransportError as error:
+            raise ServerUnreachable(f"no answer from {self._http.base_url}: {error!r}") from error
+
+
+def _blocking(
+    describe: Callable[Arguments, Call[Result]],
+) -> Callable[Concatenate["Client", Arguments], Result]:
+    def method(self: "Client", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        call = describe(*args, **kwargs)
+        for attempt in itertools.count():
+            with self._reaching():
+                response = self._http.request(call.method, call.path, **call.options)
+            if (pause := self._pause(response, attempt)) is None:
+                break
+            time.sleep(pause)
+        return call.read(response)
+
+    return _documented(method, describe)
+
+
+def _awaitable(
+    describe: Callable[Arguments, Call[Result]],
+) -> Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, Result]]:
+    async def method(self: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        call = await asyncio.to_thread(describe, *args, **kwargs)  # it may read and encode images
+        for attempt in itertools.count():
+            with self._reaching():
+                response = await self._http.request(call.method, call.path, **call.options)
+            if (pause := self._pause(response, attempt)) is None:
+                break
+            await asyncio.sleep(pause)
+        return call.read(response)
+
+    return _documented(method, describe)
+
+
+def _documented(method: Result, describe: Callable[..., Any]) -> Result:
+    for attribute in "__name__", "__qualname__", "__doc__":
+        setattr(method, attribute, getattr(describe, attribute))
+    return method
+
+
+class Client(_Connection[httpx.Client]):
+    """Safe to share between threads."""
+
+    _kind = httpx.Client
+
+    predict = _blocking(calls.predict)
+    feedback = _blocking(calls.feedback)
+    streams = _blocking(calls.streams)
+    set_stream = _blocking(calls.set_stream)
+    delete_stream = _blocking(calls.delete_stream)
+    changes = _blocking(calls.changes)
+    models = _blocking(calls.models)
+    reload = _blocking(calls.reload)
+    quarantined = _blocking(calls.quarantined)
+    quarantined_file = _blocking(calls.quarantined_file)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Connection[httpx.AsyncClient]):
+    _kind = httpx.AsyncClient
+
+    predict = _awaitable(calls.predict)
+    feedback = _awaitable(calls.feedback)
+    streams = _awaitable(calls.streams)
+    set_stream = _awaitable(calls.set_stream)
+    delete_stream = _awaitable(calls.delete_stream)
+    changes = _awaitable(calls.changes)
+    models = _awaitable(calls.models)
+    reload = _awaitable(calls.reload)
+    quarantined = _awaitable(calls.quarantined)
+    quarantined_file = _awaitable(calls.quarantined_file)
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

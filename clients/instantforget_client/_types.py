@@ -1,0 +1,89 @@
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict, TypeVar
+
+Mode = Literal["enforce", "monitor", "off"]
+Record = TypeVar("Record")
+
+
+@dataclass(frozen=True)
+class Prediction:
+    label: int | None
+    """None if the stream abstained, or the input could not be scored."""
+    class_name: str | None
+    confidence: float | None
+    flagged: bool | None
+    """None, like the three below, on a stream that withholds."""
+    corrected: bool | None
+    score: float | None
+    p_value: float | None
+
+
+@dataclass(frozen=True)
+class Answer:
+    id: str
+    model: str
+    predictions: list[Prediction]
+
+
+@dataclass(frozen=True)
+class Stream:
+    name: str
+    mode: Mode
+    fpr: float | None
+    abstain: bool
+    trusted: bool
+    withhold: bool
+
+
+class StreamSettings(TypedDict, total=False):
+    fpr: float | None
+    abstain: bool
+    trusted: bool
+    withhold: bool
+
+
+@dataclass(frozen=True)
+class Change:
+    at: str
+    by: dict[str, str | None]
+    action: str
+    name: str
+    values: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class FeedbackResult:
+    counted: int
+    repeated: int
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    digest: str
+    method: str
+    engine: str
+    ready: bool
+    class_names: list[str]
+
+
+@dataclass(frozen=True)
+class FlaggedInput:
+    number: int
+    at: str
+    answer_id: str
+    index: int
+    model: str
+    stream: str
+    score: float | None
+    p_value: float
+    original_label: int
+    original_class: str
+    label: int | None
+    class_name: str | None
+
+
+def build(kind: type[Record], fields: Mapping[str, Any]) -> Record:
+    """Fields that a later server adds are passed over."""
+    return kind(**{name: fields[name] for name in kind.__annotations__})
