@@ -1,0 +1,62 @@
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from typer import Option
+
+from instantforget_cli.options import DEFAULT_STATE_FOLDER, DEFAULT_URL, AsJson, State, Url, admin_client
+from instantforget_cli.printing import print_json, print_table
+
+if TYPE_CHECKING:
+    from instantforget_client import Stream
+
+app = typer.Typer(no_args_is_help=True, help="List and switch a running server's streams.")
+
+
+@app.command("list")
+def list_streams(
+    as_json: AsJson = False, url: Url = DEFAULT_URL, state: State = DEFAULT_STATE_FOLDER
+) -> None:
+    """Show the configured streams. Any other is enforced."""
+    streams = admin_client(url, state).streams()
+    if as_json:
+        print_json([asdict(stream) for stream in streams])
+    elif streams:
+        _show(streams)
+    else:
+        print("No stream is configured, so all are enforced.")
+
+
+@app.command("set")
+def set_stream(
+    name: str,
+    mode: Annotated[Literal["enforce", "monitor", "off"] | None, typer.Argument()] = None,
+    fpr: Annotated[
+        float | None, Option(help="The share of clean inputs to flag; 0 for the bundle's.")
+    ] = None,
+    abstain: Annotated[bool | None, Option(help="Give flagged inputs no label.")] = None,
+    trusted: Annotated[bool | None, Option(help="Its inputs are clean, and measure the FPR.")] = None,
+    withhold: Annotated[bool | None, Option(help="Hide flags and scores from its callers.")] = None,
+    url: Url = DEFAULT_URL,
+    state: State = DEFAULT_STATE_FOLDER,
+) -> None:
+    """Change what is given, and keep the rest."""
+    switches = {"abstain": abstain, "trusted": trusted, "withhold": withhold}
+    settings: dict[str, Any] = {key: value for key, value in switches.items() if value is not None}
+    if fpr is not None:
+        settings["fpr"] = fpr or None
+    if mode is None and not settings:
+        raise typer.BadParameter("give a mode (enforce, monitor or off) or an option to change")
+    _show([admin_client(url, state).set_stream(name, mode, **settings)])
+
+
+@app.command("delete")
+def delete_stream(name: str, url: Url = DEFAULT_URL, state: State = DEFAULT_STATE_FOLDER) -> None:
+    """Forget a stream's settings, which leaves it enforced."""
+    _show([admin_client(url, state).delete_stream(name)])
+
+
+def _show(streams: Iterable["Stream"]) -> None:
+    rows = [(s.name, s.mode, s.fpr or "bundle's", s.abstain, s.trusted, s.withhold) for s in streams]
+    print_table([("Stream", "Mode", "FPR", "Abstain", "Trusted", "Withhold"), *rows])
