@@ -38,6 +38,7 @@ def test_an_archives_extra_folder_and_a_link_back_are_harmless(tmp_path):
     (tmp_path / "pets/cat/loop").symlink_to(tmp_path / "pets")
     assert_is_the_set(opened(tmp_path / "pets"))
     assert_is_the_set(opened(str(tmp_path)))
+    assert opened(tmp_path, ignore_labels=True).name(0) == "pets/cat/0.png"
 
 
 def test_strays_are_passed_over_and_unreadable_images_named(tmp_path):

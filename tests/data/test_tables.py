@@ -18,6 +18,7 @@ FORMS = {
     "plain.csv": PLAIN,
     "indices.csv": "path,label\n" + rows("{path},{index}\n"),
     "floats.csv": "path,label\n" + rows("{path},{index}.0\n"),
+    "savetxt.csv": "path,label\n" + rows("{path},{index}.000e+00\n"),
     "excel.csv": "\ufeffLabel;File Name\r\n;\r\n" + rows("{name};{windows}\r\n\r\n") + ";\r\n",
     "hint.CSV": "sep=;\npath;label\n" + rows("{path};{name}\n"),
     "old-mac.csv": PLAIN.replace("\n", "\r"),
@@ -73,8 +74,18 @@ def test_absolute_paths(tmp_path):
 
 
 def test_a_missing_file_is_named(listed):
-    *_, skipped = contents(listed(PLAIN + "cat/gone.png,cat\n"))
-    assert [item.name for item in skipped] == ["cat/gone.png"]
+    *_, skipped = contents(listed(PLAIN.replace("\n", "\nfirst,cat\n", 1) + "cat/gone.png,cat\n"))
+    assert [item.name for item in skipped] == ["first", "cat/gone.png"]
+
+
+def test_missing_values_among_indices_are_unlabelled(listed):
+    assert listed("cat/0.png,2\ncat/1.png,NA\n").labels.tolist() == [2, -1]
+
+
+def test_accents_match_however_they_are_composed(listed, tmp_path):
+    write(tmp_path, ["caf\u00e9.png", "the\u0301.png"])
+    _, labels, skipped = contents(listed("cafe\u0301.png,cat\nth\u00e9.png,dog\n"))
+    assert (labels, skipped) == ([2, 0], [])
 
 
 @pytest.mark.parametrize(
@@ -90,6 +101,7 @@ def test_a_missing_file_is_named(listed):
         ("path,a,b\ncat/0.png,1,2\n", "a.csv", "which column holds the labels"),
         ("path,label,Label\ncat/0.png,1,2\n", "a.csv", "two columns"),
         ("path,label\ncat/0.png,3\n", "a.csv", "out of range"),
+        (FORMS["indices.csv"] + "cat/0.png,#REF!\n", "a.csv", "indices, except '#REF!'"),
         (PLAIN + "cat/0.png,cta\n", "a.csv", "no class called 'cta'"),
         ('{"path": "cat/0.png"}\n{"path"', "a.jsonl", "line 2 is not JSON"),
         ('{"label": 1}', "a.jsonl", 'line 1 has no "path"'),

@@ -13,10 +13,10 @@ _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"}
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
-def read_folder(root: Path, class_names: Collection[str]) -> Listing:
+def read_folder(root: Path, class_names: Collection[str], *, ignore_labels: bool = False) -> Listing:
     for name in "metadata.csv", "metadata.jsonl":  # Hugging Face's layout
         if (root / name).is_file():
-            return read_table(root / name)
+            return read_table(root / name, ignore_labels=ignore_labels)
     images: list[str] = []
     strays: list[str] = []
     for name in _walk(root, "", frozenset()):
@@ -26,7 +26,7 @@ def read_folder(root: Path, class_names: Collection[str]) -> Listing:
 
     folders = [name.partition("/")[0] if "/" in name else None for name in images]
     classes = {folder for folder in folders if folder is not None}
-    if not classes & set(class_names):
+    if not ignore_labels and not classes & set(class_names):
         if len(classes) > 1 and {name.casefold() for name in classes} <= _SPLITS:
             raise DataError(
                 f"{root} holds the splits {', '.join(sorted(classes))}. Give one of them, preferably one "

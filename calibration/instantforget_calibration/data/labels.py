@@ -13,7 +13,8 @@ from instantforget.errors import DataError
 from instantforget_calibration.data.listing import Listing
 
 UNLABELLED = -1
-_WHOLE_NUMBER = re.compile(r"[+-]?\d{1,18}([.,]0{1,2})?")
+_NUMBER = re.compile(r"[+-]?\d{1,18}(\.\d+|,0{1,2})?([eE]\+?\d\d?)?")
+_MISSING = {"nan", "na", "n/a", "#n/a", "null", "none"}
 _WORDNET_ID = re.compile(r"n\d{8}")
 _OR_IGNORE = "or pass --ignore-labels"
 
@@ -64,9 +65,17 @@ def match_labels(listing: Listing, class_names: Sequence[str] | None, num_classe
         return Matched(unlabelled, names)
 
     index = _by_name(distinct, names) if names else {}
-    if len(index) < len(distinct) and all(_WHOLE_NUMBER.fullmatch(str(label)) for label in distinct):
-        index = {label: int(re.split("[.,]", str(label))[0]) for label in distinct}
-        _check_range(index, num_classes, "the model")
+    numbers = {label: number for label in distinct if (number := _whole_number(label)) is not None}
+    words = [label for label in distinct if label not in numbers and str(label).casefold() not in _MISSING]
+    if len(index) < len(distinct) and numbers and not words:
+        _check_range(numbers, num_classes, "the model")
+        index = dict.fromkeys(distinct, UNLABELLED) | numbers
+    elif len(index) < len(distinct) and len(numbers) > len(words):
+        raise DataError(
+            f"The labels are class indices, except {_some(words)} (first: "
+            f"{listing.name(given.index(words[0]))}). Correct those; or, if all are names, list them with "
+            f"--class-names; {_OR_IGNORE}."
+        )
     elif names is None:
         names = _own_order(distinct, listing, num_classes)
         index = {label: names.index(str(label)) for label in distinct}
@@ -85,6 +94,14 @@ def match_labels(listing: Listing, class_names: Sequence[str] | None, num_classe
     return Matched(
         np.array([UNLABELLED if label is None else index[label] for label in given], np.int64), names
     )
+
+
+def _whole_number(label: int | str) -> int | None:
+    """3, from "003", pandas' "3.0", a spreadsheet's "3,00" or NumPy's "3.000e+00"."""
+    if not _NUMBER.fullmatch(str(label)):
+        return None
+    number = float(str(label).replace(",", "."))
+    return int(number) if number.is_integer() else None
 
 
 def find_class(label: str, class_names: Sequence[str]) -> int | None:

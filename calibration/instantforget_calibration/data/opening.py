@@ -49,7 +49,7 @@ def _read_path(text: str, class_names: Sequence[str], ignore_labels: bool) -> Li
         raise DataError(f"The data set {text!r} does not exist.")
     suffix = path.suffix.lower()
     if path.is_dir():
-        return read_folder(path, class_names)
+        return read_folder(path, class_names, ignore_labels=ignore_labels)
     if suffix in TABLE_SUFFIXES:
         return read_table(path, ignore_labels=ignore_labels)
     if suffix in (".parquet", ".pq"):

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -37,12 +38,24 @@ def read_table(path: Path, *, ignore_labels: bool = False) -> Listing:
     except (DataError, csv.Error) as error:
         raise DataError(f"{path}: {error}") from error
     names = [name.strip().replace("\\", "/") for name, _ in entries]
-    return of_files(_base_folder(path, names), names, [label for _, label in entries])
+    folder = _base_folder(path, names)
+    listing = of_files(folder, [_as_stored(folder, name) for name in names], [label for _, label in entries])
+    if not any(label not in (None, "") for _, label in entries):
+        listing.notes.append(f"{path.name} has nothing under `label`, so the images count as unlabelled.")
+    return listing
+
+
+def _as_stored(folder: Path, name: str) -> str:
+    """A Mac stores é as two characters and other systems as one, so a list may differ from the disk."""
+    if name.isascii():
+        return name
+    spellings = name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
+    return next((spelling for spelling in spellings if (folder / spelling).is_file()), name)
 
 
 def _base_folder(path: Path, names: Sequence[str]) -> Path:
     for folder in path.parent, Path.cwd():
-        if not names or any((folder / name).is_file() for name in names):
+        if not names or any((folder / _as_stored(folder, name)).is_file() for name in names):
             return folder
     raise DataError(
         f"None of the files in {path} exists. Paths are relative to the list's folder, so the first is "
@@ -107,6 +120,8 @@ def _delimited_entries(text: str, ignore_labels: bool) -> Iterator[tuple[str, An
     image = header.index(named) if named else files[0]
     label = None if ignore_labels else _label_column(header, first, image)
 
+    if header:  # Rows between it and the first known ending are data too, and must not vanish.
+        start -= above.index(header)
     for number, cells in rows[start:]:
         if cells == header:  # lists joined end to end
             continue

@@ -28,7 +28,8 @@ def logits_of(output: Any) -> Tensor:
 
 def head_vector(head_input: Tensor) -> Tensor:
     """(N, D). A 1x1 convolution commutes with the average pooling after it, so its input is pooled."""
-    return head_input if head_input.dim() == 2 else head_input.flatten(2).mean(2)
+    # Without keepdim, OpenVINO fuses the per-channel step that follows along the wrong axis.
+    return head_input if head_input.dim() == 2 else head_input.flatten(2).mean(2, keepdim=True).flatten(1)
 
 
 def head_parameters(head: nn.Module) -> tuple[Tensor, Tensor]:
