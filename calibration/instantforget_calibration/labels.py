@@ -2,14 +2,14 @@
 
 from instantforget.errors import DataError
 from instantforget.models import Classifier
-from instantforget_calibration.data.labels import _by_name
+from instantforget_calibration.data import find_class
 
 
 def class_index(given: int | str, classifier: Classifier) -> int:
     """A name wins over an index, as it does in a data set's labels."""
     text = str(given).strip()
-    if isinstance(given, str) and (named := _by_name([text], classifier.class_names or ())):
-        return named[text]
+    if isinstance(given, str) and (named := find_class(text, classifier.class_names or ())) is not None:
+        return named
     if text.isdecimal() and int(text) < classifier.num_classes:
         return int(text)
     names = f", or a name such as {classifier.class_names[0]!r}" if classifier.class_names else ""
