@@ -135,6 +135,14 @@ def test_a_one_channel_model_gets_luminance():
     )
 
 
+def test_half_transparent_pixels_are_blended():
+    rgba = np.dstack([PICTURE, SHADES])
+    opacity = SHADES[..., None] / 255
+    np.testing.assert_allclose(
+        RGB.prepare(saved(rgba, "PNG")), PICTURE * opacity + 255 * (1 - opacity), atol=0.51
+    )
+
+
 def test_what_is_transparent_is_white_in_every_form():
     hidden = INDICES == 7
     rgba = np.dstack([PICTURE, np.where(hidden, 0, 255).astype(np.uint8)])
@@ -174,6 +182,14 @@ def test_a_small_tiff_with_a_huge_tile_is_refused():
         file = file.replace(struct.pack("<H", placeholder), struct.pack("<H", tile_side), 1)
     with pytest.raises(InputTooLarge, match="16384x16384"):
         RGB.prepare(file)
+
+
+def test_a_jpeg_of_endless_scans_is_refused():
+    file = saved(PICTURE, "JPEG", progressive=True)
+    last_scan = file[file.rindex(b"\xff\xda") : -2]
+    assert RGB.prepare(file, max_pixels=24 * 32).shape == RGB.input_shape
+    with pytest.raises(InputTooLarge, match="scans"):
+        RGB.prepare(file[:-2] + last_scan * 100 + file[-2:], max_pixels=24 * 32)
 
 
 def test_the_pixel_limit_is_exact():

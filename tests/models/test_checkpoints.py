@@ -130,6 +130,11 @@ def test_backdoorbench_attack_result(load):
     assert_same_logits(classifier, model)
 
 
+def test_the_wrong_architecture_points_to_the_builtin_that_fits(load):
+    with pytest.raises(ModelError, match="like those of builtin:preact-resnet18"):
+        load(PreActResNet18(width=2).state_dict(), "builtin:cifar-resnet18")
+
+
 def test_the_builtins_have_the_published_shapes():
     counts = [sum(map(torch.numel, kind().parameters())) for kind in (CifarResNet18, PreActResNet18)]
     assert counts == [11_173_962, 11_171_146]
@@ -139,11 +144,9 @@ def test_the_builtins_have_the_published_shapes():
     assert not {"layer2.0.shortcut.1.weight", "bn1.weight"} & PreActResNet18(width=2).state_dict().keys()
 
 
-def test_the_cifar_builtin_agrees_with_an_independent_implementation():
-    if not (folder := os.environ.get("INSTANTFORGET_TEST_DATA")):
-        pytest.skip("INSTANTFORGET_TEST_DATA is not set")
-    weights = f"{folder}/zoo/resnet18-badnets.safetensors"
-    theirs = load_classifier(f"{folder}/zoo/nets.py:ResNet18", weights=weights, **PLAIN)
+def test_the_cifar_builtin_agrees_with_an_independent_implementation(shared_data):
+    weights = f"{shared_data}/zoo/resnet18-badnets.safetensors"
+    theirs = load_classifier(f"{shared_data}/zoo/nets.py:ResNet18", weights=weights, **PLAIN)
     assert_same_logits(
         load_classifier("builtin:cifar-resnet18", weights=weights, **PLAIN), theirs.module, INPUTS
     )

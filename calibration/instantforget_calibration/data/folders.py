@@ -1,6 +1,7 @@
 """Class folders, or one flat folder of unlabelled images."""
 
 import os
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -76,7 +77,8 @@ def _is_hidden(name: str) -> bool:
 
 def _without_images(root: Path, files: list[str]) -> Listing:
     shards = [root / name for name in files if name.endswith(".parquet") and not _is_hidden(Path(name).name)]
-    if len(splits := {shard.name.partition("-")[0] for shard in shards} & _SPLITS) > 1:
+    words = {word for shard in shards for word in re.split(r"[-_./\\]", str(shard.relative_to(root)))}
+    if len(splits := words & _SPLITS) > 1:
         raise DataError(
             f"{root} holds the splits {', '.join(sorted(splits))}. Give a file or folder with one."
         )

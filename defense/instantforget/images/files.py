@@ -1,6 +1,7 @@
 """Image files to upright, opaque, 8-bit pictures."""
 
 import io
+import struct
 
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
@@ -10,6 +11,7 @@ from instantforget.errors import InputError, InputTooLarge
 DEFAULT_MAX_PIXELS = 80_000_000
 # JPEG's own limit. A longer strip costs far more to resize than its pixel count suggests.
 MAX_SIDE = 65_535
+_MAX_SCANS_AT_FULL_SIZE = 50
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".npy"}
@@ -38,10 +40,15 @@ def check_size(width: int, height: int, max_pixels: int) -> None:
 def decode(source: bytes | Image.Image, mode: str, max_pixels: int) -> Image.Image:
     """The first frame, as a viewer would show it, in mode "L" or "RGB"."""
     try:
+        if isinstance(source, bytes) and source.startswith(b"GIF8"):  # Opening one may already fill a canvas.
+            width, height = struct.unpack_from("<HH", source, 6)
+            check_size(width or 1, height or 1, max_pixels)
         image = source if isinstance(source, Image.Image) else Image.open(io.BytesIO(source), formats=FORMATS)
         check_size(*image.size, max_pixels)
         if isinstance(image, TiffImagePlugin.TiffImageFile):
             _check_tiles(image, max_pixels)
+        elif isinstance(source, bytes) and "progressive" in image.info:
+            _check_scans(source, image, max_pixels)
         image.load()
         turn = _turn(image)
         image = flatten(image, mode)
@@ -63,7 +70,9 @@ def flatten(image: Image.Image, mode: str) -> Image.Image:
         image = _eight_bit(image)
     if image.has_transparency_data:
         # Dropping alpha would show the model pixels that no person sees, and that encoders do not preserve.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        rgba = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = Image.new("RGB", rgba.size, "white")
+        image.paste(rgba, mask=rgba)
     if image.mode not in ("L", "RGB"):
         image = image.convert("RGB")
     return image if image.mode == mode else image.convert(mode)
@@ -74,6 +83,13 @@ def _check_tiles(image: TiffImagePlugin.TiffImageFile, max_pixels: int) -> None:
     tags = image.tag_v2
     if TiffImagePlugin.TILEWIDTH in tags:
         check_size(tags[TiffImagePlugin.TILEWIDTH], tags[TiffImagePlugin.TILELENGTH], max_pixels)
+
+
+def _check_scans(data: bytes, image: Image.Image, max_pixels: int) -> None:
+    # Each scan of a progressive JPEG costs a pass over the picture, and needs only a few bytes.
+    scans = data.count(b"\xff\xda")
+    if scans * image.width * image.height > _MAX_SCANS_AT_FULL_SIZE * max_pixels:
+        raise InputTooLarge(f"the JPEG has {scans:,} scans, too many for its size; encoders write about 10")
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:

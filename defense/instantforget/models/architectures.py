@@ -12,7 +12,7 @@ from torch import nn
 from instantforget.errors import ModelError
 from instantforget.models import huggingface, user_code
 from instantforget.models.checkpoints import Checkpoint
-from instantforget.models.cifar import BUILTINS
+from instantforget.models.cifar import BUILTINS, builtin_with
 from instantforget.models.recipe import ModelRecipe, check_arguments, check_name
 from instantforget.models.weights import load_state, select_state, stated_classes
 
@@ -53,7 +53,12 @@ def build_fitted(
     if count and (classes := stated_classes(module, state)):
         recipe = recipe.with_arguments({count: classes})
         module = build(recipe, code)
-    load_state(module, state, checkpoint.name)
+    try:
+        load_state(module, state, checkpoint.name)
+    except ModelError as error:
+        if (builtin := builtin_with(checkpoint.tensors)) not in (None, recipe.name):
+            raise ModelError(f"{error} Its layers are named like those of builtin:{builtin}.") from error
+        raise
     return module, recipe
 
 

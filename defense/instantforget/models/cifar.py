@@ -1,6 +1,6 @@
 """The two 32x32 ResNet-18s of the backdoor literature, with the layer names that its checkpoints use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from torch import Tensor, nn
 from torch.nn.functional import relu
@@ -81,3 +81,14 @@ BUILTINS: dict[str, Callable[..., nn.Module]] = {
     "cifar-resnet18": CifarResNet18,
     "preact-resnet18": PreActResNet18,
 }
+
+
+def builtin_with(names: Collection[str]) -> str | None:
+    """The built-in model that a checkpoint's names point to."""
+
+    def has(layer: str) -> bool:
+        return any(name.endswith(f"{layer}.weight") for name in names)
+
+    if not (has("linear") and has("layer4.0.shortcut.0")) or has("layer3.2.conv1"):
+        return None
+    return "cifar-resnet18" if has("layer4.0.shortcut.1") else "preact-resnet18"

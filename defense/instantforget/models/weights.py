@@ -80,7 +80,7 @@ def load_state(module: nn.Module, state: State, source: str) -> None:
             for name, tensor in own.items()
             if id(tensor) not in given and not name.endswith("batches_tracked")
         ],
-        unexpected=[name for name in state if name not in own],
+        unexpected=sorted((name for name in state if name not in own), key=lambda name: "batches" in name),
         reshaped=[(name, state[name].shape, own[name].shape) for name in own if name in state],
     )
     check_values(state, source)
