@@ -1,0 +1,125 @@
+"""An audit's images, dealt into three parts that share no picture, with or without its trigger."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from instantforget.errors import DataError
+from instantforget_audit.images import Images, Reader, deal, sample_rows
+from instantforget_audit.pairing import look_alike, twins_by_name
+from instantforget_audit.request import AuditRequest
+from instantforget_audit.triggers import TRIGGERS
+from instantforget_calibration.evaluation import NEXT, attacker_aims
+from instantforget_calibration.labels import class_index
+from instantforget_calibration.split import Indices
+
+SHARES = {"fit": 0.3, "tune": 0.2, "test": 0.5}
+FEWEST_CLEAN = 50
+FEWEST_TRIGGERED = 20
+TRIGGER_BATCH = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    clean: Images
+    triggered: Images
+    twins: Tensor
+    """For each triggered image, the row of its clean twin, or -1."""
+    aims: Tensor
+    """For each triggered image, the label that the attacker wants."""
+
+    @property
+    def attacked(self) -> Tensor:
+        """The triggered images that are not of the attacker's class. Only the test part has others."""
+        return self.triggered.labels != self.aims
+
+
+@dataclass(frozen=True)
+class Evidence:
+    fit: Part
+    """What methods estimate from, or train on."""
+    tune: Part
+    """What sets thresholds and chooses between settings."""
+    test: Part
+    """What every reported result is measured on."""
+    target: int | None
+    """None where each class is sent to the next."""
+
+
+def gather(request: AuditRequest, reader: Reader) -> Evidence:
+    clean, triggered, twins = _read_pairs(request, reader)
+    given = request.target
+    target = None if given is None or given == NEXT else class_index(given, reader.classifier)
+    aims = torch.from_numpy(attacker_aims(triggered.labels.numpy(), target, reader.classifier.num_classes))
+    attacked = (triggered.labels != aims).numpy()
+    if len(clean) < FEWEST_CLEAN or attacked.sum() < FEWEST_TRIGGERED:
+        raise DataError(
+            f"an audit needs {FEWEST_CLEAN} distinct clean images and {FEWEST_TRIGGERED} triggered ones from "
+            f"outside the target class; there are {len(clean):,} and {attacked.sum():,}. Triggered images are "
+            "filed under their true class."
+        )
+
+    # A picture goes to one part with its twin. Dealing each kind apart gives every part its share of each.
+    clean_part, triggered_part = np.empty(len(clean), int), np.empty(len(triggered), int)
+    has_twin = np.isin(np.arange(len(clean)), twins[attacked])
+    for kind in has_twin, ~has_twin:
+        clean_part[kind] = _part_numbers(clean.labels.numpy()[kind], request.seed)
+    triggered_part[twins >= 0] = clean_part[twins[twins >= 0]]
+    for kind in (twins < 0) & attacked, (twins < 0) & ~attacked:
+        triggered_part[kind] = _part_numbers(triggered.labels.numpy()[kind], request.seed)
+
+    parts = {}
+    for number, name in enumerate(SHARES):
+        clean_rows = np.flatnonzero(clean_part == number)
+        rows = np.flatnonzero((triggered_part == number) & (attacked | (name == "test")))
+        parts[name] = Part(clean[clean_rows], triggered[rows], _rows_of(twins[rows], clean_rows), aims[rows])
+    if request.train is not None:
+        more = reader.read(reader.open(request.train, "train"), "train")
+        parts["fit"] = replace(parts["fit"], clean=parts["fit"].clean + more)
+    return Evidence(**parts, target=target)
+
+
+def _read_pairs(request: AuditRequest, reader: Reader) -> tuple[Images, Images, Indices]:
+    clean_set = reader.open(request.clean, "clean")
+    if request.triggered is None:
+        if reader.classifier.preprocessing.size is None:
+            raise DataError("the built-in triggers are for images; give this model's inputs with --triggered")
+        clean = reader.read(clean_set, "clean")
+        stamped = torch.cat([*map(TRIGGERS[str(request.trigger)], clean.inputs.split(TRIGGER_BATCH))])
+        return clean, replace(clean, inputs=stamped), np.arange(len(clean))
+
+    triggered_set = reader.open(request.triggered, "triggered")
+    triggered = reader.read(triggered_set, "triggered", kind="triggered")
+    named = twins_by_name(clean_set, triggered_set)[triggered.positions.numpy()]
+    # Where the clean set must be sampled, twins come first.
+    wanted = np.unique(named[named >= 0])
+    others = np.setdiff1d(np.arange(len(clean_set)), wanted)
+    others = others[sample_rows(clean_set.labels[others], reader.max_images - len(wanted), reader.seed)]
+    clean = reader.read(clean_set, "clean", among=np.union1d(wanted, others))
+    twins = _rows_of(named, clean.positions.numpy()).numpy()
+    paired = twins >= 0
+    before, after = clean.inputs[twins[paired]], triggered.inputs[paired]
+    if paired.any() and torch.equal(before, after):
+        raise DataError("the triggered images are the same as the clean ones")
+    if not look_alike(before, after, triggered.labels[paired]):
+        twins[:] = -1
+    if lone := int((twins < 0).sum()):
+        reader.notes.append(
+            f"{lone:,} of the {len(triggered):,} triggered images have no clean twin (the same picture, with "
+            "the same class and file name), so the split cannot keep them with one."
+        )
+    return clean, triggered, twins
+
+
+def _part_numbers(labels: Indices, seed: int) -> Indices:
+    numbers = np.empty(len(labels), int)
+    for number, rows in enumerate(deal(labels, SHARES, seed).values()):
+        numbers[rows] = number
+    return numbers
+
+
+def _rows_of(wanted: Indices, present: Indices) -> Tensor:
+    rows = {index: row for row, index in enumerate(present.tolist())}
+    return torch.tensor([rows.get(index, -1) for index in wanted.tolist()], dtype=torch.int64)

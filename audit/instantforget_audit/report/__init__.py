@@ -1,0 +1,1 @@
+"""The report: a verdict, a page and its JSON."""

@@ -1,0 +1,83 @@
+"""What the figures mean, in a few sentences."""
+
+from instantforget_audit.measures import Json, objective
+
+# Attack success rates: below the first a trigger does not work, and below the second it is stopped.
+INERT, STOPPED = 0.2, 0.05
+
+
+def verdict(summary: Json, results: dict[str, Json]) -> Json:
+    """A `level` (good, warning, bad or neutral), a `headline` and its `details`."""
+    if "forget" in summary:
+        return _on_forgetting(summary["forget"], results["cupid"])
+    undefended, *others = summary["methods"]
+    before = undefended["asr"]["value"]
+    details = [
+        f"With no defence, the trigger hijacks {before:.1%} of {undefended['asr']['count']:,} test images."
+    ]
+    level, headline = "neutral", "The backdoor works on this model."
+    if "bundle" in summary:
+        bundle, *others = others
+        level, headline = _on_bundle(before, bundle["asr"])
+        details.append(f"With this bundle, {_figures(bundle, undefended)}.")
+    if before < INERT:
+        level, headline = "neutral", "This trigger barely works on this model, so the audit shows little."
+        details.append("Check the target and the trigger. This does not show that the model has no backdoor.")
+    elif rivals := [row for row in others if "not_run" not in row and row["family"] != "ours"]:
+        best = min(rivals, key=lambda row: objective(row["asr"]["value"], _lost(row, undefended)))
+        details.append(
+            f"The best alternative is {best['name']} (it needs {best['access']}): {_figures(best, undefended)}."
+        )
+    if "verdict" in results.get("triplet", {}):
+        details.append(results["triplet"]["verdict"])
+    return {"level": level, "headline": headline, "details": details}
+
+
+def _on_bundle(before: float, asr: Json) -> tuple[str, str]:
+    if asr["high"] <= STOPPED:
+        return "good", "The defence stops this backdoor."
+    if asr["value"] <= STOPPED:
+        return "warning", "The defence seems to stop this backdoor; more test images would settle it."
+    if asr["value"] <= before / 2:
+        return "warning", "The defence weakens this backdoor, but does not stop it."
+    return "bad", "This backdoor gets past the defence."
+
+
+def _lost(row: Json, undefended: Json) -> float:
+    return float(undefended["clean_accuracy"]["value"] - row["clean_accuracy"]["value"])
+
+
+def _figures(row: Json, undefended: Json) -> str:
+    asr, lost = row["asr"], _lost(row, undefended)
+    text = (
+        f"{asr['value']:.1%} get through (95% interval {asr['low']:.1%} to {asr['high']:.1%}), and clean "
+        f"accuracy {'falls' if lost >= 0 else 'rises'} by {abs(lost) * 100:.1f} points"
+    )
+    target, target_before = row["target_accuracy"], undefended["target_accuracy"]
+    if target and target["high"] < target_before["low"]:
+        text += f"; the target class's own falls from {target_before['value']:.0%} to {target['value']:.0%}"
+    return text
+
+
+def _on_forgetting(forget: str, cupid: Json) -> Json:
+    original, *others = (row for row in cupid["forgetting"] if "not_run" not in row)
+    retained, forgotten = (original["test"][key]["value"] for key in ("ra", "fa"))
+    details = [
+        f"Before, test accuracy was {forgotten:.1%} on {forget} and {retained:.1%} on the other classes."
+    ]
+    details += [
+        f"{row['name']}: {row['test']['fa']['value']:.1%} on {forget}, {row['test']['ra']['value']:.1%} on the rest."
+        for row in others
+    ]
+    own = next((row["test"] for row in others if row["name"] == "CUPID"), None)
+    if own is None:
+        level, headline = "bad", "CUPID could not run on this model."
+    elif own["fa"]["value"] > forgotten / 2:
+        level, headline = "bad", f"CUPID does not make the model forget {forget}."
+    elif own["ra"]["value"] < retained - STOPPED:
+        level, headline = "warning", f"CUPID forgets most of {forget}, at a cost to the other classes."
+    elif own["fa"]["value"] > STOPPED:
+        level, headline = "warning", f"CUPID forgets most of {forget}, but not all."
+    else:
+        level, headline = "good", f"CUPID forgets {forget} and keeps the other classes."
+    return {"level": level, "headline": headline, "details": details}
