@@ -7,6 +7,7 @@ from typing import Literal
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
 
 from instantforget import Prediction
+from instantforget_service.errors import ApiError
 from instantforget_service.streams import DEFAULT_STREAM, Stream
 
 MOST_UNCONFIGURED_STREAMS = 50
@@ -48,6 +49,8 @@ class Metrics:
         self.p_value = histogram("p_value", "P-values, uniform on clean traffic.", P_VALUES, *stream)
         self.requests = counter("requests", "HTTP requests.", "route", "status")
         self.errors = counter("errors", "Refused and failed requests.", "code")
+        for error in ApiError.__subclasses__():
+            self.errors.labels(error.code)  # from 0, so that a rate sees the first
         self.latency = histogram("request_duration_seconds", "Time to answer with success.", SECONDS, "route")
         self.batch_size = histogram("batch_size", "Inputs in a batch.", BATCH_SIZES, "model")
         self.batch_time = histogram("batch_duration_seconds", "Time to run a batch.", SECONDS, "model")
