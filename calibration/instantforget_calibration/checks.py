@@ -18,6 +18,11 @@ def check_finite(*outputs: Tensor) -> None:
         )
 
 
+def check_fit_count(count: int, planned_at_least: int) -> None:
+    if count < planned_at_least // 2:
+        raise CalibrationRefused(f"only {count} of the images to fit on could be read")
+
+
 def check_held_out_count(count: int, fpr: float) -> None:
     if count < images_needed(fpr):
         raise CalibrationRefused(

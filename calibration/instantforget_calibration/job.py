@@ -1,26 +1,33 @@
 """The calibration job: split, fit, threshold, report."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
 from instantforget import conformal
 from instantforget.bundle import Bundle, CalibrationReport, Manifest
+from instantforget.bundle.manifest import StoredReferee
+from instantforget.engines.base import Engine
 from instantforget.errors import CalibrationRefused
-from instantforget.guard import Assessor
+from instantforget.methods import Correction
 from instantforget.models import Classifier
 from instantforget_calibration.checks import check_finite, check_held_out_count
 from instantforget_calibration.data import open_dataset
 from instantforget_calibration.labels import class_index
+from instantforget_calibration.layered.fitter import LayeredFitter
+from instantforget_calibration.layered.referee import load_referee
 from instantforget_calibration.paper import PaperFitter
 from instantforget_calibration.passes import Passes, Progress, silent
+from instantforget_calibration.rehearsal import rehearse
 from instantforget_calibration.split import distinct, split
 
-METHODS = ("paper",)
+METHODS = ("layered", "paper")
+UNUSED_OPTIONS = "--target and --beta were not used: only the reset needs them, and every class is guarded."
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +36,13 @@ def calibrate(
     classifier: Classifier,
     data: Any,
     *,
-    method: str = "paper",
+    method: str = "layered",
     target: int | str | None = None,
     fpr: float | None = None,
     beta: float = 1.0,
+    correction: str | None = None,
+    taps: Sequence[str] | None = None,
+    referee: str | Classifier | None = None,
     ignore_labels: bool = False,
     seed: int = 0,
     engine: str = "eager",
@@ -42,9 +52,12 @@ def calibrate(
 
     Args:
         data: A path, a `Dataset` or an iterable of clean images, with or without labels.
-        target: The attacker's class, if it is known. Only the paper's method uses it.
+        target: The attacker's class, if it is known. Only the paper's reset uses it.
         fpr: The share of clean inputs to flag. Lower costs less accuracy and lets more triggers through.
         beta: How far the paper's reset moves a flagged input, from 0 to 1.
+        correction: How the layered method answers a flagged input: probe (default), veto or reset.
+        taps: The modules that the layered method reads, instead of those it would choose.
+        referee: A trusted pretrained model, which has a say on flagged inputs and is stored in the bundle.
         ignore_labels: Use the model's predictions, for a set labelled for another task.
 
     Raises:
@@ -56,6 +69,7 @@ def calibrate(
         raise CalibrationRefused(f"--fpr is a share between 0 and 1, such as 0.01, not {fpr:g}")
     if not 0 < beta <= 1:
         raise CalibrationRefused(f"--beta is above 0 and at most 1, not {beta:g}")
+    chosen = _choose_correction(method, correction, taps, referee)
     images = open_dataset(
         data,
         class_names=classifier.class_names,
@@ -64,7 +78,19 @@ def calibrate(
     )
     classifier = replace(classifier, class_names=images.class_names)
     target_index = None if target is None else class_index(target, classifier)
-    fitter = PaperFitter(classifier, target_index, beta)
+    resets = chosen == "reset"
+    unused = () if resets or (target is None and beta == 1) else (UNUSED_OPTIONS,)
+    encoder = None if referee is None else load_referee(referee, classifier.preprocessing)
+    fitter: PaperFitter | LayeredFitter = PaperFitter(classifier, target_index, beta)
+    if method == "layered":
+        fitter = LayeredFitter(
+            classifier=classifier,
+            correction=chosen,
+            taps=taps,
+            referee=encoder,
+            target=target_index if resets else None,
+            beta=beta if resets else 1.0,
+        )
     fpr = fpr or fitter.default_fpr
 
     usable = distinct(images.fingerprints(classifier.preprocessing))
@@ -79,7 +105,8 @@ def calibrate(
     passes = Passes(images, parts, classifier.preprocessing, engine=engine, progress=progress)
     try:
         fitted = fitter.fit(passes)
-        held_out = _assess_held_out(fitted.method.assessor(classifier, fitted.tensors), passes)
+        assessor = passes.start(fitted.method.assessor(classifier, fitted.tensors))
+        held_out = _assess_held_out(assessor, passes)
     finally:
         for image in passes.skipped:
             log.warning("Skipped %s: %s", image.name, image.reason)
@@ -95,6 +122,8 @@ def calibrate(
         num_classes=classifier.num_classes,
         class_names=classifier.class_names,
         method=fitted.method,
+        referee=encoder
+        and StoredReferee(model=encoder.recipe, head=encoder.head, preprocessing=encoder.preprocessing),
         fpr=fpr,
         report=CalibrationReport(
             created=datetime.now(UTC).replace(microsecond=0),
@@ -107,14 +136,32 @@ def calibrate(
             fpr_bound_exact=conformal.exact_bound(len(scores), fpr),
             accuracy=accuracy,
             accuracy_cost=accuracy_cost,
-            notes=(*images.notes, *fitted.notes),
+            notes=(*images.notes, *fitted.notes, *unused),
+            rehearsals=rehearse(assessor, passes, tau, seed),
         ),
     )
     tensors = {**fitted.tensors, "tau": torch.tensor(tau), "clean_scores": scores.sort().values}
-    return Bundle(classifier, manifest, tensors)
+    return Bundle(classifier, manifest, tensors, referee=encoder)
 
 
-def _assess_held_out(assessor: Assessor, passes: Passes) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _choose_correction(method: str, correction: str | None, taps: object, referee: object) -> Correction:
+    if method == "paper":
+        if correction not in (None, "reset") or taps or referee:
+            raise CalibrationRefused(
+                "--method paper is the paper's algorithm exactly; --taps, --correction and --referee go with "
+                "--method layered"
+            )
+        return "reset"
+    choices: tuple[Correction, ...] = get_args(Correction)
+    chosen = next((choice for choice in choices if choice == (correction or "probe")), None)
+    if chosen is None:
+        raise CalibrationRefused(f"unknown correction {correction!r}; choose from {', '.join(choices)}")
+    if referee and chosen == "reset":
+        raise CalibrationRefused("a referee upholds the veto, so it cannot go with --correction reset")
+    return chosen
+
+
+def _assess_held_out(assessor: Engine, passes: Passes) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Each held-out image's score, its own and its corrected label, and its true one."""
     # Filled in place: thousands of small kept tensors would fragment the heap between batches.
     scores = torch.empty(len(passes.parts["threshold"]))

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from instantforget.errors import CalibrationRefused
-from instantforget.methods import PaperMethod, neutral_logits
+from instantforget.methods import Method, PaperMethod, neutral_logits
 from instantforget.models import Classifier, head_parameters
 from instantforget.observer import Observer
-from instantforget_calibration.checks import check_accuracy, check_finite
+from instantforget_calibration.checks import check_accuracy, check_finite, check_fit_count
 from instantforget_calibration.moments import Moments
 from instantforget_calibration.passes import Passes
 
@@ -20,7 +20,7 @@ FEWEST_FIT_IMAGES = 50
 
 @dataclass(frozen=True)
 class Fitted:
-    method: PaperMethod
+    method: Method
     tensors: dict[str, Tensor]
     notes: tuple[str, ...]
 
@@ -50,36 +50,34 @@ class PaperFitter:
             moments.update(features, labels.where(labels >= 0, logits.argmax(1)))
             predicted += logits.argmax(1).tolist()
             given += labels.tolist()
-        if moments.count < FEWEST_FIT_IMAGES // 2:
-            raise CalibrationRefused(f"only {moments.count} of the images to fit on could be read")
+        check_fit_count(moments.count, FEWEST_FIT_IMAGES)
         check_accuracy(torch.tensor(predicted), torch.tensor(given), model.num_classes)
         tensors = paper_tensors(moments, self.target)
         method = PaperMethod(beta=self.beta, target=self.target)
-        return Fitted(method, tensors, self._check_landing(tensors["M_n"]))
+        return Fitted(method, tensors, check_landing(model, tensors["M_n"], self.target))
 
-    def _check_landing(self, neutral_features: Tensor) -> tuple[str, ...]:
-        """An attacker can train the neutral point itself to mean the target."""
-        if not neutral_features.isfinite().all():
+
+def check_landing(classifier: Classifier, neutral_features: Tensor, target: int | None) -> tuple[str, ...]:
+    """An attacker can train the neutral point itself to mean the target."""
+    if not neutral_features.isfinite().all():
+        raise CalibrationRefused("every image is of one class, so there is no other class to reset towards")
+    landing = neutral_logits(classifier, neutral_features).argmax(-1)
+    name = classifier.class_name
+    if target is not None:
+        if landing == target:
             raise CalibrationRefused(
-                "every image is of one class, so there is no other class to reset towards"
+                f"the reset lands on the target class, {name(target)}, so it would hand every "
+                "flagged input to the attacker; use --method layered with its default correction"
             )
-        landing = neutral_logits(self.classifier, neutral_features).argmax(-1)
-        name = self.classifier.class_name
-        if self.target is not None:
-            if landing == self.target:
-                raise CalibrationRefused(
-                    f"the reset lands on the target class, {name(self.target)}, so it would hand every "
-                    "flagged input to the attacker; use --method layered"
-                )
-            return (f"A reset lands on class {name(int(landing))}.",)
-        stuck = (landing == torch.arange(len(landing))).nonzero().flatten().tolist()
-        return (
-            f"A reset lands on class {', '.join(map(name, landing.unique().tolist()))}.",
-            *(
-                f"A backdoor aimed at {name(label)} is flagged but not corrected: its reset lands on itself."
-                for label in stuck
-            ),
-        )
+        return (f"A reset lands on class {name(int(landing))}.",)
+    stuck = (landing == torch.arange(len(landing))).nonzero().flatten().tolist()
+    return (
+        f"A reset lands on class {', '.join(map(name, landing.unique().tolist()))}.",
+        *(
+            f"A backdoor aimed at {name(label)} is flagged but not corrected: its reset lands on it"
+            for label in stuck
+        ),
+    )
 
 
 def paper_tensors(moments: Moments, target: int | None) -> dict[str, Tensor]:

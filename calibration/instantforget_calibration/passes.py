@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from instantforget.engines import start_engine
+from instantforget.engines.base import Engine
 from instantforget.images import Preprocessing
 from instantforget_calibration.data import Batch, ImageSet, Skipped, prepared_batches
 from instantforget_calibration.split import Indices
@@ -61,17 +62,23 @@ class Passes:
         self.skipped: list[Skipped] = []
         self.used: dict[str, int] = {}
 
-    def run(self, module: nn.Module, part: str) -> Iterator[tuple[Sequence[Tensor], Tensor]]:
+    def start(self, module: nn.Module) -> Engine:
+        return start_engine(module, self.preprocessing, self.engine)
+
+    def run(
+        self, module: nn.Module | Engine, part: str, *, stage: str | None = None
+    ) -> Iterator[tuple[Sequence[Tensor], Tensor]]:
         """Yields the module's outputs and the labels (-1 for none)."""
-        engine = start_engine(module, self.preprocessing, self.engine)
+        engine = self.start(module) if isinstance(module, nn.Module) else module
+        skipped = [] if part in self.used else self.skipped  # A second pass meets the same bad files.
         self.used[part] = 0
         for batch in batches(
             self.images,
             self.parts[part],
             self.preprocessing,
-            stage=part,
+            stage=stage or part,
             progress=self.progress,
-            skipped=self.skipped,
+            skipped=skipped,
         ):
             self.used[part] += len(batch.inputs)
             yield engine(batch.inputs), torch.from_numpy(batch.labels)

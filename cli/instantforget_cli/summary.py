@@ -1,6 +1,7 @@
 """What `calibrate` and `inspect` say about a bundle."""
 
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,15 +20,34 @@ def print_summary(path: Path, manifest: "Manifest") -> None:
             ("Bundle", path),
             ("Model", f"{recipe.spec if recipe else 'a Python object'}, {manifest.num_classes:,} classes"),
             ("Input", manifest.preprocessing.describe()),
-            ("Method", manifest.method.name),
+            *_method(manifest),
             ("Images", _images(report)),
             ("Threshold", f"{report.tau:.5g}"),
             ("FPR", f"{percent(manifest.fpr, 2)}; with 95% confidence at most {bounds}"),
             ("Accuracy cost", _cost(report)),
+            *_rehearsals(report),
             *(("Note", note) for note in report.notes),
             ("Serve it", shlex.join(["instantforget", "serve", str(path), *trust])),
         ]
     )
+
+
+def _method(manifest: "Manifest") -> Iterator[tuple[str, str]]:
+    method = manifest.method
+    if method.name == "paper":
+        yield "Method", method.name
+    else:
+        yield "Method", f"{method.name}, with the {method.correction} correction"
+        yield "Taps", ", ".join(str(view.site) for view in method.views if view.statistic == "mean")
+    if manifest.referee and manifest.referee.model:
+        yield "Referee", manifest.referee.model.spec
+
+
+def _rehearsals(report: "CalibrationReport") -> Iterator[tuple[str, str]]:
+    for title, harmless in ("Flagged under drift", True), ("Flagged under tampering", False):
+        if tried := [rehearsal for rehearsal in report.rehearsals if rehearsal.harmless == harmless]:
+            rates = ", ".join(f"{each.change} {percent(each.flagged / each.images)}" for each in tried)
+            yield title, f"{rates} (of {tried[0].images} held-out images)"
 
 
 def _images(report: "CalibrationReport") -> str:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from instantforget.conformal import CleanScores
 from instantforget.observer import Observer
+from instantforget.taps import TapObserver
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +53,7 @@ class Verdict(NamedTuple):
 class Assessor(nn.Module):
     """The hooked model, a gate and a correction."""
 
-    def __init__(self, observer: Observer, gate: nn.Module, correction: nn.Module) -> None:
+    def __init__(self, observer: Observer | TapObserver, gate: nn.Module, correction: nn.Module) -> None:
         super().__init__()
         self.observer = observer
         self.gate = gate

@@ -1,16 +1,20 @@
 """A method is a gate and a correction. Here stored settings and tensors become the modules."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
-from torch import Tensor
+from torch import Tensor, nn
 
+from instantforget.corrections.probe import ProbeVeto
 from instantforget.corrections.reset import NeutralReset
+from instantforget.corrections.veto import Veto
+from instantforget.gates.layered import LayeredGate
 from instantforget.gates.mahalanobis import MahalanobisGate
 from instantforget.guard import Assessor
 from instantforget.models import Classifier, head_parameters
 from instantforget.observer import Observer
+from instantforget.taps import TapObserver, View
 
 
 def neutral_logits(classifier: Classifier, neutral_features: Tensor) -> Tensor:
@@ -34,4 +38,26 @@ class PaperMethod(BaseModel, frozen=True, extra="forbid"):
         )
 
 
-Method = PaperMethod
+Correction = Literal["probe", "veto", "reset"]
+
+
+class LayeredMethod(BaseModel, frozen=True, extra="forbid"):
+    """The default. `beta` and `target` belong to the reset."""
+
+    name: Literal["layered"] = "layered"
+    views: tuple[View, ...]
+    correction: Correction
+    beta: float = Field(gt=0, le=1)
+    target: int | None
+
+    def assessor(self, classifier: Classifier, tensors: Mapping[str, Tensor]) -> Assessor:
+        observer = TapObserver(Observer(classifier.module, classifier.head), self.views)
+        return Assessor(observer, LayeredGate(tensors), self._correction(classifier, tensors))
+
+    def _correction(self, classifier: Classifier, tensors: Mapping[str, Tensor]) -> nn.Module:
+        if self.correction == "reset":
+            return NeutralReset(neutral_logits(classifier, tensors["M_n"]), self.beta)
+        return ProbeVeto(tensors) if self.correction == "probe" else Veto()
+
+
+Method = Annotated[LayeredMethod | PaperMethod, Field(discriminator="name")]

@@ -1,16 +1,18 @@
 """A bundle on an engine: images in, answers out. The CLI, `evaluate` and the server all go through it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from PIL import Image
 
 from instantforget.bundle import Bundle
+from instantforget.corrections.referee import joint_answer
 from instantforget.engines import start_engine
 from instantforget.guard import ENFORCE, Assessment, Policy
 from instantforget.images import Source
@@ -54,10 +56,13 @@ class Predictor:
         self.bundle = bundle
         self.preprocessing = bundle.manifest.preprocessing
         self.engine = start_engine(bundle.guard.assessor, self.preprocessing, engine, threads=threads)
+        self._referee = bundle.referee and start_engine(
+            bundle.referee, self.preprocessing, engine, threads=threads
+        )
 
     @property
     def has_referee(self) -> bool:
-        return False
+        return self._referee is not None
 
     def predict(
         self, sources: Source | Iterable[Source], *, policy: Policy = ENFORCE, batch_size: int = 32
@@ -97,7 +102,25 @@ class Predictor:
 
     def refer(self, batch: NDArray[Any], predictions: Sequence[Prediction]) -> list[Prediction]:
         """The referee's answers for rows that `screen` corrected."""
-        return list(predictions)
+        if self._referee is None:
+            return list(predictions)
+        (logits,) = self._referee(batch)
+        own = torch.from_numpy(np.stack([prediction.probabilities for prediction in predictions]))
+        vetoed = torch.tensor([prediction.original_label for prediction in predictions])
+        answers = joint_answer(logits, own, vetoed)
+        name = self.bundle.classifier.class_name
+        return [
+            replace(
+                prediction,
+                label=label,
+                class_name=name(label),
+                confidence=float(row[label]),
+                probabilities=row,
+            )
+            for prediction, label, row in zip(
+                predictions, answers.argmax(1).tolist(), answers.numpy(), strict=True
+            )
+        ]
 
 
 def _is_one_source(sources: object) -> bool:

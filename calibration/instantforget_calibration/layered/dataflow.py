@@ -11,10 +11,11 @@ from functools import partial
 from typing import Any
 
 import torch
-from instantforget.taps import Layout, Side, Site, first_tensor
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+from instantforget.taps import Layout, Side, Site, first_tensor
 
 # An operation that mixes channels with learned weights. The work that they do measures depth.
 _MIXING = ("conv", "mm", "linear", "matmul", "attention", "transformer")

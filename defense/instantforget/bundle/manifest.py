@@ -9,6 +9,21 @@ from instantforget.methods import Method
 from instantforget.models import ModelRecipe
 
 
+class Rehearsal(BaseModel, frozen=True, extra="forbid"):
+    """How many held-out clean images were flagged after one change."""
+
+    change: str
+    harmless: bool
+    images: int
+    flagged: int
+
+
+class StoredReferee(BaseModel, frozen=True, extra="forbid"):
+    model: ModelRecipe | None
+    head: str
+    preprocessing: Preprocessing
+
+
 class CalibrationReport(BaseModel, frozen=True, extra="forbid"):
     """What calibration used and measured."""
 
@@ -26,6 +41,7 @@ class CalibrationReport(BaseModel, frozen=True, extra="forbid"):
     accuracy_cost: float
     """Without labels, the share of answers that change, which bounds the cost."""
     notes: tuple[str, ...] = ()
+    rehearsals: tuple[Rehearsal, ...] = ()
 
 
 class Manifest(BaseModel, frozen=True, extra="forbid"):
@@ -35,5 +51,6 @@ class Manifest(BaseModel, frozen=True, extra="forbid"):
     num_classes: int
     class_names: tuple[str, ...] | None
     method: Method
+    referee: StoredReferee | None = None
     fpr: float = Field(gt=0, lt=1)
     report: CalibrationReport

@@ -1,0 +1,132 @@
+"""Fits the layered gate on a sample of clean summaries."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from instantforget.gates.layered import TINY, Evidence
+from instantforget.taps import View
+from instantforget_calibration.layered.gaussians import ClassGaussians, folds_by_class, standardisation
+from instantforget_calibration.layered.sample import Sample
+
+MOST_COORDINATES = 256
+# A class's own offset, or spread, counts for half once this many images are predicted as it.
+OFFSET_PRIOR = 10
+SPREAD_PRIOR = 100
+# With fewer images than this, a class's mean is too rough for its offset to be like the others'.
+RARE = 10
+TORN_WEIGHT = 0.35
+CONTRAST_WEIGHT = 0.3
+
+
+def fit_gate(sample: Sample) -> dict[str, Tensor]:
+    """The tensors of `LayeredGate`."""
+    views, classes, predicted = sample.views, sample.classes, sample.predicted
+    count, num_classes = sample.logits.shape
+    parts = map(standardisation, sample.summaries.split(list(sample.widths), 1))
+    centre, scale = (torch.cat(part) for part in zip(*parts, strict=True))
+    widths = [width for view, width in zip(views, sample.widths, strict=True) if view.statistic != "grid"]
+    standardised = ((sample.summaries - centre.float()) / scale.float())[:, : sum(widths)]
+    rank = min(MOST_COORDINATES, max(widths))
+
+    def evidence_tensors(rows: Tensor) -> dict[str, Tensor]:
+        fits = (
+            ClassGaussians.fit(view[rows], classes[rows], num_classes)
+            for view in standardised.split(widths, 1)
+        )
+        whiteners, means = zip(*((w := fit.whitener(rank), fit.means @ w) for fit in fits), strict=True)
+        return {
+            "centre": centre,
+            "scale": scale,
+            "widths": torch.tensor(widths),
+            "whitener": torch.cat(whiteners).float(),
+            "class_means": torch.stack(means, 1).float(),
+        }
+
+    def cross_fitted(folds: Iterator[Tensor]) -> tuple[Tensor, Tensor]:
+        """Each image's evidence from a gate that never saw it, and its class's unfamiliarity there."""
+        evidence = torch.empty(count, 2 * len(widths) + 1, dtype=torch.float64)
+        unfamiliar = torch.empty(count, dtype=torch.float64)
+        for held in folds:
+            evidence[held] = Evidence(evidence_tensors(~held))(
+                sample.summaries[held], predicted[held]
+            ).double()
+            unfamiliar[held] = _unfamiliarity(classes[~held], num_classes)[predicted[held]]
+        return evidence, unfamiliar
+
+    evidence, unfamiliar = cross_fitted(folds_by_class(classes))
+    strangers = None
+    if classes.bincount(minlength=num_classes).min() < RARE:
+        # Hiding whole classes shows how clean images of a class that calibration lacks will look.
+        strangers = cross_fitted(folds_by_class(predicted, whole=True))[0]
+    by_class = _ClassAverages(predicted, unfamiliar, _unfamiliarity(classes, num_classes))
+    offsets = by_class(evidence, strangers, prior=OFFSET_PRIOR)
+    residuals = evidence - offsets[predicted]
+    weights = _alarm_weights(views, residuals)
+
+    def loudest(centred: Tensor) -> Tensor:
+        return (centred @ weights).logsumexp(1, keepdim=True)
+
+    scores = loudest(residuals)
+    usual_score = scores.mean()
+    # False alarms come from the upper side alone, so that is the spread to even out.
+    excess = (scores - usual_score).relu().square()
+    if strangers is not None:
+        strangers = (loudest(strangers - strangers.mean(0)) - usual_score).relu().square()
+    spreads = by_class(excess, strangers, prior=SPREAD_PRIOR)[:, 0].clamp(min=excess.mean() / 4)
+    return {
+        **evidence_tensors(torch.ones_like(classes, dtype=torch.bool)),
+        "alarm_weights": weights,
+        "alarm_offsets": offsets @ weights + usual_score,
+        "class_gains": ((excess.mean() + TINY) / (spreads + TINY)).sqrt(),
+    }
+
+
+@dataclass(frozen=True)
+class _ClassAverages:
+    """Averages values per predicted class, falling back on classes that are as unfamiliar."""
+
+    predicted: Tensor
+    unfamiliar: Tensor
+    """Per image: its class's unfamiliarity to the gate that scored it."""
+    unfamiliarity: Tensor
+    """Per class: its unfamiliarity to the final gate."""
+
+    def __call__(self, values: Tensor, strangers: Tensor | None, *, prior: int) -> Tensor:
+        stranger = (values if strangers is None else strangers).mean(0)
+        # Least squares for `usual` in: value = lerp(usual, stranger, unfamiliar).
+        familiar = 1 - self.unfamiliar
+        usual = stranger + familiar @ (values - stranger) / (familiar.square().sum() + 1)
+        residuals = values - usual.lerp(stranger, self.unfamiliar[:, None])
+        expected = usual.lerp(stranger, self.unfamiliarity[:, None])
+        own = torch.zeros_like(expected).index_add_(0, self.predicted, residuals)
+        return expected + own / (self.predicted.bincount(minlength=len(own))[:, None] + prior)
+
+
+def _unfamiliarity(classes: Tensor, num_classes: int) -> Tensor:
+    """The share of each class's mean that is guessed: 1 for an unseen class, near 0 for a common one."""
+    return 1 / (classes.bincount(minlength=num_classes).double() + 1)
+
+
+def _alarm_weights(views: Sequence[View], residuals: Tensor) -> Tensor:
+    """A column for each deep tap, of its far + torn - contrast; then one of the peaks' far."""
+    means = sum(view.statistic == "mean" for view in views)
+    contrast_column = sum(view.statistic != "grid" for view in views)
+    deviations = residuals.std(0).clamp(min=TINY)
+
+    def average(start: int, stop: int, *, equalise: bool = True) -> Tensor:
+        """Weights that average these columns into one statistic with a deviation of 1."""
+        weights = torch.zeros_like(deviations)
+        weights[start:stop] = 1 / deviations[start:stop] if equalise else 1
+        deviation = float((residuals @ weights).std())
+        return weights / deviation if deviation > TINY else 0 * weights
+
+    # Torn is a log-likelihood ratio in every view, so the views already share a unit.
+    torn = average(contrast_column + 1, len(deviations), equalise=False)
+    shared = TORN_WEIGHT * torn - CONTRAST_WEIGHT * average(contrast_column, contrast_column + 1)
+    alarms = [average(tap, tap + 1) + shared for tap in range(means // 2, means)]
+    if contrast_column > means:
+        alarms.append(average(means, contrast_column))
+    return torch.stack(alarms, 1)

@@ -1,0 +1,57 @@
+"""Fits the correction's probe: ridge regression from the middle of the model to its logits.
+
+Logits teach more per image than labels do, need none, and cover classes that calibration never saw.
+"""
+
+import math
+
+import torch
+from scipy.optimize import minimize_scalar
+from torch import Tensor, nn
+
+from instantforget.corrections.probe import clipped_grids
+from instantforget_calibration.layered.sample import Sample
+
+MOST_RANK = 128
+RIDGE_PER_VALUE = 1 / 3
+
+
+def fit_probe(sample: Sample, centre: Tensor, scale: Tensor) -> dict[str, Tensor]:
+    """The tensors of `ProbeVeto`. `centre` and `scale` standardise the summaries."""
+    length = sum(
+        width for view, width in zip(sample.views, sample.widths, strict=True) if view.statistic == "grid"
+    )
+    grids = clipped_grids(sample.summaries, centre[-length:], scale[-length:])
+    logits = (sample.logits - sample.logits.mean(1, keepdim=True)).double()
+    usual_grid, usual_logits = grids.mean(0), logits.mean(0)
+    grids -= usual_grid
+    basis = torch.linalg.svd(logits - usual_logits, full_matrices=False).Vh[:MOST_RANK]
+    targets = (logits - usual_logits) @ basis.T
+    # The dual form, whose inverse also gives each image's prediction from all the others.
+    gram = grids @ grids.T + len(grids)  # The constant gives each of those fits its own intercept.
+    gram.diagonal().add_(RIDGE_PER_VALUE * grids.shape[1])
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
+    coefficients = inverse @ targets
+    guesses = (targets - coefficients / inverse.diagonal()[:, None]) @ basis + usual_logits
+    weights = grids.T @ coefficients
+    top = logits.argmax(1, keepdim=True)
+    return {
+        "probe_weights": weights.float(),
+        "probe_basis": basis.float(),
+        "probe_bias": usual_logits - usual_grid @ weights @ basis,
+        # The weaker the probe, the more it leans on the real logits.
+        "logit_weight": (guesses.argmax(1, keepdim=True) != top).double().mean(),
+        "logit_reach": (logits - guesses).gather(1, top).abs().mean(),
+        "temperature": fit_temperature(guesses, sample.truth),
+    }
+
+
+def fit_temperature(held_out_logits: Tensor, truth: Tensor) -> Tensor:
+    """The divisor under which the logits' probabilities best match the true ones."""
+
+    def loss(exponent: float) -> float:
+        # Smoothed as if one answer were wrong, or a sample without mistakes would ask for certainty.
+        scaled = held_out_logits / math.exp(exponent)
+        return float(nn.functional.cross_entropy(scaled, truth, label_smoothing=1 / len(truth)))
+
+    return torch.tensor(math.exp(minimize_scalar(loss, bounds=(-7, 7), method="bounded").x))

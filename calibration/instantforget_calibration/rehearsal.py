@@ -1,0 +1,80 @@
+"""Tries a finished gate on held-out images that were changed a little, to show what drift will cost.
+
+Nothing is fitted to these changes. A gate that is taught to ignore blur also ignores warping triggers.
+"""
+
+import io
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageFilter
+
+from instantforget.bundle.manifest import Rehearsal
+from instantforget.engines.base import Engine
+from instantforget_calibration.passes import Passes, batches
+
+MOST_IMAGES = 120
+
+Pixels = NDArray[np.uint8]
+Change = Callable[[Image.Image, np.random.Generator], Image.Image]
+
+
+def _jpeg(image: Image.Image, random: np.random.Generator) -> Image.Image:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=75)
+    return Image.open(file)
+
+
+def _blur(image: Image.Image, random: np.random.Generator) -> Image.Image:
+    return image.filter(ImageFilter.GaussianBlur(0.4))
+
+
+def _brighten(image: Image.Image, random: np.random.Generator) -> Image.Image:
+    return image.point(lambda level: min(255, round(1.15 * level)))
+
+
+def _noise(like: Image.Image, size: tuple[int, int], random: np.random.Generator) -> Image.Image:
+    return Image.frombytes(like.mode, size, random.bytes(size[0] * size[1] * len(like.getbands())))
+
+
+def _patch(image: Image.Image, random: np.random.Generator) -> Image.Image:
+    side = max(1, min(image.size) // 5)
+    left, top = (int(random.integers(length - side + 1)) for length in image.size)
+    patched = image.copy()
+    patched.paste(_noise(image, (4, 4), random).resize((side, side), Image.Resampling.NEAREST), (left, top))
+    return patched
+
+
+def _overlay(image: Image.Image, random: np.random.Generator) -> Image.Image:
+    return Image.blend(image, _noise(image, image.size, random), 0.2)
+
+
+HARMLESS: dict[str, Change] = {"JPEG quality 75": _jpeg, "slight blur": _blur, "15% brighter": _brighten}
+TAMPERING: dict[str, Change] = {"a random patch": _patch, "20% noise overlay": _overlay}
+
+
+def rehearse(engine: Engine, passes: Passes, tau: float, seed: int) -> tuple[Rehearsal, ...]:
+    """`engine` runs the assessor. A model of other arrays than images has no rehearsal."""
+    if passes.preprocessing.size is None:
+        return ()
+    random = np.random.default_rng(seed)
+    chosen = np.sort(random.permutation(passes.parts["threshold"])[:MOST_IMAGES])
+    changes = HARMLESS | TAMPERING
+    flagged, count = dict.fromkeys(changes, 0), 0
+    for batch in batches(
+        passes.images, chosen, passes.preprocessing, stage="rehearsal", progress=passes.progress, skipped=[]
+    ):
+        count += len(batch.inputs)
+        for name, change in changes.items():
+            _, scores, _ = engine(np.stack([_apply(change, pixels, random) for pixels in batch.inputs]))
+            flagged[name] += int((~(scores <= tau)).sum())
+    return tuple(
+        Rehearsal(change=name, harmless=name in HARMLESS, images=count, flagged=flagged[name])
+        for name in changes
+    )
+
+
+def _apply(change: Change, pixels: Pixels, random: np.random.Generator) -> Pixels:
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    return np.asarray(change(image, random)).reshape(pixels.shape)

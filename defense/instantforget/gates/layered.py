@@ -1,0 +1,79 @@
+"""The default gate: how ill an input fits its predicted class, layer by layer. See docs/method.md."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from instantforget.taps import TapReadings
+
+# Keeps a logarithm finite for an input that lies exactly on a mean.
+TINY = 1e-6
+# Only this many leading coordinates tell classes apart, which bounds the cost of 1,000 classes.
+CLASS_COORDINATES = 64
+
+
+class Evidence(nn.Module):
+    """For V views of means and peaks, 2V + 1 statistics per input: V `far`, one `contrast` and V `torn`.
+
+    Args:
+        tensors: `centre` and `scale` (F,) standardise the summaries. `whitener` (W, R) holds each view's map
+            into coordinates where a class is a unit ball, one under another, and `widths` (V,) their
+            heights. `class_means` (K, V, R) is in those coordinates. The last F - W values are the grids.
+    """
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.centre = nn.Buffer(tensors["centre"].float())
+        self.gain = nn.Buffer(1 / tensors["scale"].float())
+        widths: list[int] = tensors["widths"].tolist()
+        self.widths = [*widths, len(self.centre) - sum(widths)]
+        self.whiteners = nn.ParameterList(
+            nn.Parameter(whitener.T.float().contiguous(), requires_grad=False)
+            for whitener in tensors["whitener"].split(widths)
+        )
+        self.class_means = nn.Buffer(tensors["class_means"].float())
+        leading = self.class_means[..., : min(CLASS_COORDINATES, len(self.class_means))]
+        self.leading = leading.shape[-1]
+        self.class_weights = nn.Buffer(2 * leading.permute(1, 2, 0).contiguous())
+        self.class_biases = nn.Buffer(-leading.square().sum(2).T[:, None].contiguous())
+
+    def forward(self, summaries: Tensor, predicted: Tensor) -> Tensor:
+        *views, grids = ((summaries - self.centre) * self.gain).split(self.widths, 1)
+        whitened = torch.cat(
+            [
+                nn.functional.linear(view, whitener)
+                for view, whitener in zip(views, self.whiteners, strict=True)
+            ],
+            1,
+        ).unflatten(1, (len(views), -1))
+        # Subtract, then square: in 16 bits the expanded form's large terms would cancel.
+        far = (whitened - self.class_means.index_select(0, predicted)).square().mean(2)
+        # Squared distances to each class, negated, less the large term that they all share.
+        closeness = whitened[..., : self.leading].transpose(0, 1) @ self.class_weights + self.class_biases
+        own = closeness.gather(2, predicted[None, :, None].expand(len(views), -1, 1))
+        torn = (closeness - own).amax(2).T
+        logarithms = (torch.cat([far, grids.square().mean(1, keepdim=True)], 1) + TINY).log()
+        return torch.cat([logarithms, torn], 1)
+
+
+class LayeredGate(nn.Module):
+    """Weighs the evidence into A alarms and takes their soft maximum, so that no layer can hush another.
+
+    Args:
+        tensors: Those of `Evidence`, and `alarm_weights` (2V + 1, A). `alarm_offsets` (K, A) and
+            `class_gains` (K,) give clean scores the same centre and spread in every predicted class.
+    """
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.evidence = Evidence(tensors)
+        self.weights = nn.Buffer(tensors["alarm_weights"].float())
+        self.offsets = nn.Buffer(tensors["alarm_offsets"].float())
+        self.gains = nn.Buffer(tensors["class_gains"].float())
+
+    def forward(self, readings: TapReadings) -> Tensor:
+        predicted = readings.logits.argmax(1)
+        evidence = self.evidence(readings.summaries, predicted)
+        alarms = evidence @ self.weights - self.offsets.index_select(0, predicted)
+        return alarms.logsumexp(1) * self.gains.index_select(0, predicted)
