@@ -28,6 +28,11 @@ def mean(values: Tensor) -> float:
     return float(values.double().mean())
 
 
+def entropy(logits: Tensor) -> Tensor:
+    entropies: Tensor = torch.special.entr(logits.double().softmax(1)).sum(1)
+    return entropies
+
+
 def answers_of(logits: Tensor) -> Tensor:
     """A model that training broke answers nothing, where argmax would say class 0."""
     return logits.argmax(1).masked_fill(~logits.isfinite().all(1), NO_ANSWER)
@@ -60,6 +65,12 @@ class Stopwatch:
         yield
         self.seconds += time.perf_counter() - wall
         self.cpu_seconds += time.process_time() - cpu
+
+    def per_image(self, images: int) -> dict[str, float]:
+        return {
+            "ms_per_image": 1000 * self.seconds / images,
+            "cpu_ms_per_image": 1000 * self.cpu_seconds / images,
+        }
 
 
 @dataclass(frozen=True, kw_only=True)

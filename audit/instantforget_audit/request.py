@@ -6,13 +6,13 @@ from pydantic import BaseModel, ConfigDict, Field, StrictInt, field_validator, m
 
 from instantforget_audit import defaults
 
-Comparison = Literal["projection", "triplet", "erasure", "detectors", "ablation", "repair", "cupid"]
+Comparison = Literal["projection", "triplet", "erasure", "detectors", "ablation", "repair", "cupid", "all"]
 TriggerName = Literal["badnets", "badnets-3x3", "blended", "wanet", "sig"]
 DataPath = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 ClassName = Annotated[StrictInt, Field(ge=0)] | Annotated[str, Field(min_length=1, max_length=1000)]
 Rate = Annotated[float, Field(gt=0, le=1)]
 
-COMPARISONS: tuple[Comparison, ...] = get_args(Comparison)
+COMPARISONS: tuple[Comparison, ...] = get_args(Comparison)[:-1]
 ALL: tuple[Comparison, ...] = ("projection", "triplet", "erasure", "detectors", "ablation")
 """What `all` runs. The other two train, so they are asked for by name."""
 DATA_FIELDS = ("clean", "triggered", "train", "train_groups", "clean_groups")
@@ -22,7 +22,7 @@ DATA_FIELDS = ("clean", "triggered", "train", "train_groups", "clean_groups")
 class AuditRequest(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
-    comparisons: tuple[Comparison | Literal["all"], ...] = Field(("all",), min_length=1, max_length=16)
+    comparisons: tuple[Comparison, ...] = Field(("all",), min_length=1, max_length=16)
     """`all` is every comparison but `repair` and `cupid`, which train."""
     clean: DataPath
     """Labelled clean images that calibration did not see."""
@@ -44,6 +44,8 @@ class AuditRequest(BaseModel):
     repair_images: int = Field(defaults.REPAIR_IMAGES, ge=20, le=200_000)
     """The most clean images that a repair trains on."""
     repair_epochs: int = Field(defaults.REPAIR_EPOCHS, ge=1, le=1000)
+    repair_rate: Rate = defaults.REPAIR_RATE
+    """The learning rate of Fine-Pruning, NAD and NPD."""
     ibau_rounds: int = Field(defaults.IBAU_ROUNDS, ge=1, le=100)
 
     forget: ClassName | None = None

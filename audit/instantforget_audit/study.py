@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -52,6 +52,10 @@ class Setting:
             module, self.classifier.preprocessing, self.engine, threads=torch.get_num_threads()
         )
 
+    def require_images(self) -> None:
+        if self.classifier.preprocessing.size is None:
+            raise NotApplicable("it works on pixels, and this model's inputs are not images")
+
     def in_batches(self, inputs: Tensor, stage: str | None = None) -> Iterator[Tensor]:
         done = 0
         for batch in inputs.split(max(1, min(64, VALUES_PER_BATCH // math.prod(inputs.shape[1:])))):
@@ -76,6 +80,9 @@ class Study(Setting):
     def model(self) -> Engine:
         """Gives the undefended model's logits and features."""
         return self.start(Observer(self.classifier.module, self.classifier.head))
+
+    def run_model(self, batch: Tensor) -> Tensor:
+        return self.model(batch.numpy())[0]
 
     @cached_property
     def head(self) -> tuple[Tensor, Tensor]:
@@ -150,11 +157,12 @@ class Study(Setting):
         return values, directions.float()
 
 
-def attempt(work: Callable[[], Json]) -> Json:
-    """The work's result, or why it could not be done. torch raises RuntimeError for what a model cannot do."""
+def attempt(work: Callable[[], Json], method: Method | None = None) -> Json:
+    """The work's result, or why it could not be done."""
     try:
         return work()
-    except NotApplicable as reason:
-        return {"not_run": str(reason)}
-    except RuntimeError as error:
-        return {"not_run": f"it failed on this model: {str(error).strip()[:300]}"}
+    except NotApplicable as error:
+        reason = str(error)
+    except RuntimeError as error:  # what torch raises for anything that a user's model cannot do
+        reason = f"it failed on this model: {str(error).strip()[:300]}"
+    return {**(asdict(method) if method else {}), "not_run": reason}

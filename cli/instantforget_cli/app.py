@@ -4,7 +4,17 @@ from typing import Annotated
 
 import typer
 
-from instantforget_cli.commands import bundles, calibrate, demo, keys, operate, quarantine, serve, streams
+from instantforget_cli.commands import (
+    audit,
+    bundles,
+    calibrate,
+    demo,
+    keys,
+    operate,
+    quarantine,
+    serve,
+    streams,
+)
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo.demo)
@@ -12,6 +22,7 @@ app.command()(calibrate.calibrate)
 app.command()(bundles.inspect)
 app.command()(bundles.predict)
 app.command()(bundles.evaluate)
+app.command()(audit.audit)
 app.command()(serve.serve)
 app.add_typer(streams.app, name="streams")
 app.command()(operate.reload)

@@ -1,11 +1,23 @@
-"""The report as one HTML page."""
+"""The report as one HTML page: no script, and nothing fetched."""
 
-from html import escape
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from instantforget_audit.measures import Json
+from instantforget_audit.report.blocks import duration
+from instantforget_audit.report.plots import FAMILIES
+from instantforget_audit.report.sections import sections
+from instantforget_audit.report.tables import headline_table
 
 
 def render(report: Json) -> str:
-    verdict = report["summary"]["verdict"]
-    details = "".join(f"<p>{escape(line)}</p>" for line in verdict["details"])
-    return f'<!doctype html><meta charset="utf-8"><h1>{escape(verdict["headline"])}</h1>{details}'
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"duration": duration, "kind": lambda block: type(block).__name__}
+    return environment.get_template("report.html").render(
+        summary=report["summary"], table=headline_table(report), sections=sections(report), families=FAMILIES
+    )

@@ -1,0 +1,99 @@
+"""Runs every unlearning method on one forget set, each at the learning rate that suits it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import nn
+
+from instantforget_audit.images import Images
+from instantforget_audit.measures import Json, Method, Stopwatch, objective
+from instantforget_audit.study import attempt
+from instantforget_audit.unlearning import baselines
+from instantforget_audit.unlearning.baselines import Loss
+from instantforget_audit.unlearning.cupid import ABLATIONS, Cupid
+from instantforget_audit.unlearning.grad_cam import heat_maps
+from instantforget_audit.workshop import Workshop
+
+Trained = tuple[nn.Module, Json]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contest:
+    workshop: Workshop
+    cupid: Cupid
+    retained: Images
+    method: Method
+    """Describes them all, but for the name."""
+    judge: Callable[[nn.Module], tuple[float, float]]
+    """On the tuning images: the share that is still remembered, and the accuracy on the rest."""
+    measure: Callable[[Method, nn.Module, Stopwatch | None], Json]
+    """A row of results, from the test images."""
+    shown: Images
+    """For Grad-CAM, with the labels to explain."""
+
+    def run(self) -> tuple[list[Json], list[Json]]:
+        """The methods' rows, and those of CUPID's ablation, which keeps CUPID's learning rate."""
+        forget, accuracy = self.cupid.forget, self.judge(self.workshop.copy())[1]
+        losses: dict[str, Callable[[nn.Module], Loss]] = {
+            "NegGrad": partial(baselines.neg_grad, self.workshop, forget),
+            "Random labels": partial(baselines.random_labels, self.workshop, forget),
+            "CUPID": self.cupid.loss,
+        }
+        rows = [self._row(name, partial(self._tuned, name, loss, accuracy)) for name, loss in losses.items()]
+        ablation = []
+        if "not_run" not in rows[-1]:
+            rate = rows[-1]["details"]["rate"]
+            for done, (name, route) in enumerate(ABLATIONS.items(), 1):
+                work = partial(self._unlearn, partial(self.cupid.loss, route=route), rate)
+                ablation.append(self._row(name, work, pictured=False))
+                self.workshop.setting.progress("CUPID, ablation", done, len(ABLATIONS))
+        return [*rows, self._row("Retraining", self._retrain, access="the clean training set")], ablation
+
+    def pictures(self, model: nn.Module) -> Json:
+        return attempt(partial(heat_maps, self.workshop, model, self.shown))
+
+    def _row(
+        self, name: str, train: Callable[[], Trained], *, access: str = "", pictured: bool = True
+    ) -> Json:
+        method = replace(self.method, name=name, access=access or self.method.access)
+
+        def work() -> Json:
+            torch.manual_seed(self.workshop.request.seed)
+            with (setup := Stopwatch()).running():
+                model, details = train()
+            row = {**self.measure(method, model, setup), "details": details}
+            return {**row, "grad_cam": self.pictures(model)} if pictured else row
+
+        return attempt(work, method)
+
+    def _unlearn(self, loss: Callable[[nn.Module], Loss], rate: float, stage: str | None = None) -> Trained:
+        # The copy stays in eval mode: BatchNorm statistics of the forget set alone would wreck the rest.
+        model, epochs = self.workshop.copy(), self.workshop.request.unlearn_epochs
+        optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=0)
+        self.workshop.optimise(
+            optimizer, loss(model), len(self.cupid.forget), epochs=epochs, stage=stage, cosine=False
+        )
+        return model, {"rate": rate, "epochs": epochs}
+
+    def _tuned(self, name: str, loss: Callable[[nn.Module], Loss], accuracy: float) -> Trained:
+        trials, least = [], torch.inf
+        for rate in sorted(set(self.workshop.request.unlearn_rates)):
+            trained = self._unlearn(loss, rate, f"{name}, rate {rate:g}")
+            remembered, kept = self.judge(trained[0])
+            trials.append({"rate": rate, "remembered": remembered, "accuracy": kept})
+            if (score := objective(remembered, accuracy - kept)) < least:
+                least, (model, details) = score, trained
+            if accuracy - kept >= least:  # A higher rate would only cost more accuracy.
+                break
+        return model, {**details, "trials": trials}
+
+    def _retrain(self) -> Trained:
+        request, start = self.workshop.request, self.workshop.setting.retrain_from
+        return baselines.retrain(self.workshop, self.retained), {
+            "rate": request.retrain_rate,
+            "epochs": request.retrain_epochs,
+            "images": len(self.retained),
+            "start": "random weights" if start is None else "the given weights",
+        }

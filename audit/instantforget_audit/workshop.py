@@ -1,0 +1,125 @@
+"""Where copies of the model are trained and tried. The original never enters it."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, pad
+from torch.optim.lr_scheduler import CosineAnnealingLR
+
+from instantforget.models import logits_of
+from instantforget.models.classifier import trial_batch
+from instantforget_audit.images import Images
+from instantforget_audit.study import Setting
+from instantforget_audit.training import optimise
+
+BATCH_SIZE = 64
+FLOAT32_ENGINES = ("eager", "openvino-float32")
+
+
+class Workshop:
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+        self.request = setting.request
+        self.head = setting.classifier.head
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.bfloat16 = setting.engine not in FLOAT32_ENGINES and _has_fast_bfloat16()
+        self.description = f"eager torch, {'bfloat16' if self.bfloat16 else 'float32'}, {self.device}"
+        self._normalise = setting.classifier.preprocessing.normalizer().to(self.device)
+
+    def copy(self, model: nn.Module | None = None) -> nn.Module:
+        """A trainable copy in eval mode."""
+        classifier = self.setting.classifier
+        model = copy.deepcopy(classifier.module if model is None else model).to(self.device)
+        model.requires_grad_(True).eval()
+        # Channels-last is much faster, but a model that calls .view() on its maps cannot take it.
+        with suppress(RuntimeError), torch.no_grad():
+            faster: nn.Module = copy.deepcopy(model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            faster(trial_batch(classifier.preprocessing).to(self.device))
+            return faster
+        return model
+
+    def prepare(self, inputs: Tensor) -> Tensor:
+        prepared: Tensor = self._normalise(inputs.to(self.device))
+        return prepared
+
+    def augmented(self, inputs: Tensor) -> Tensor:
+        """Images are shifted by up to an eighth of their side, but not mirrored, which can change a class."""
+        prepared = self.prepare(inputs)
+        if self.setting.classifier.preprocessing.size is None:
+            return prepared
+        height, width = prepared.shape[2:]
+        margin = min(height, width) // 8
+        corners = torch.randint(2 * margin + 1, (len(inputs), 2)).tolist()
+        padded = zip(pad(prepared, [margin] * 4), corners, strict=True)
+        return torch.stack(
+            [image[:, top : top + height, left : left + width] for image, (top, left) in padded]
+        )
+
+    @torch.no_grad()
+    def outputs(self, step: Callable[[Tensor], Iterable[Tensor]], inputs: Tensor) -> list[Tensor]:
+        """Runs without an engine: a copy is used too briefly to repay compiling it."""
+        with torch.autocast(self.device, torch.bfloat16, enabled=self.bfloat16):
+            return self.setting.each(
+                lambda batch: [rows.cpu() for rows in step(self.prepare(batch))], inputs, None
+            )
+
+    def logits(self, model: nn.Module, inputs: Tensor) -> Tensor:
+        return self.outputs(lambda batch: [forward(model, batch)], inputs)[0]
+
+    def sgd(self, parameters: Iterable[nn.Parameter], rate: float | None = None) -> torch.optim.SGD:
+        return torch.optim.SGD(parameters, rate or self.request.repair_rate, momentum=0.9, weight_decay=5e-4)
+
+    def optimise(
+        self,
+        optimizer: torch.optim.Optimizer,
+        loss: Callable[[Tensor], Tensor],
+        count: int,
+        *,
+        epochs: int,
+        stage: str | None,
+        cosine: bool = True,
+        batch_size: int = BATCH_SIZE,
+    ) -> None:
+        """Minimises the `loss` of batches of row numbers."""
+        while count > 1 and count % batch_size == 1:  # BatchNorm cannot train on one image.
+            batch_size += 1
+        steps = epochs * math.ceil(count / batch_size)
+        optimise(
+            optimizer,
+            loss,
+            count,
+            epochs=epochs,
+            batch_size=batch_size,
+            schedule=CosineAnnealingLR(optimizer, steps) if cosine else None,
+            seed=self.request.seed,
+            bfloat16=self.bfloat16,
+            device=self.device,
+            on_step=(lambda done: self.setting.progress(stage, done, steps)) if stage else None,
+        )
+
+    def fine_tune(
+        self, model: nn.Module, optimizer: torch.optim.Optimizer, images: Images, *, epochs: int, stage: str
+    ) -> None:
+        labels = images.labels.to(self.device)
+
+        def loss(rows: Tensor) -> Tensor:
+            return cross_entropy(forward(model, self.augmented(images.inputs[rows])), labels[rows])
+
+        model.train()
+        self.optimise(optimizer, loss, len(images), epochs=epochs, stage=stage)
+        model.eval()
+
+
+def forward(model: nn.Module, prepared: Tensor) -> Tensor:
+    return logits_of(model(prepared)).float()
+
+
+def _has_fast_bfloat16() -> bool:
+    """Without hardware for it, bfloat16 is emulated, and far slower than float32."""
+    if torch.cuda.is_available():
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
