@@ -20,10 +20,14 @@ START_SECONDS = 300
 
 @dataclass(frozen=True)
 class LocalServer:
-    url: str
+    port: int
     token: str
     process: subprocess.Popen[bytes]
     log: Path
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
 
     def client(self) -> Client:
         return Client(self.url, token=self.token, trust_env=False)
@@ -45,9 +49,7 @@ def local_server(
         subprocess.Popen(command, env=variables, stdout=output, stderr=output) as process,
     ):
         try:
-            server = LocalServer(
-                f"http://127.0.0.1:{port}", variables["INSTANTFORGET_ADMIN_TOKEN"], process, log
-            )
+            server = LocalServer(port, variables["INSTANTFORGET_ADMIN_TOKEN"], process, log)
             _wait_until_ready(server)
             yield server
         finally:
@@ -67,4 +69,5 @@ def _wait_until_ready(server: LocalServer) -> None:
                 if http.get(f"{server.url}/readyz").is_success:
                     return
             time.sleep(0.1)
-    raise ServerUnreachable(f"the server did not start:\n{server.log.read_text()}")
+    fate = "is not ready" if server.process.returncode is None else f"exited with {server.process.returncode}"
+    raise ServerUnreachable(f"the server {fate}:\n{server.log.read_text()}")

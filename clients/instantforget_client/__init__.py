@@ -8,6 +8,7 @@ from instantforget_client._clients import AsyncClient, Client
 from instantforget_client._errors import ClientError, RequestRefused, ServerUnreachable
 from instantforget_client._types import (
     Answer,
+    Audit,
     Change,
     FeedbackResult,
     FlaggedInput,
@@ -19,6 +20,7 @@ from instantforget_client._types import (
 __all__ = [
     "Answer",
     "AsyncClient",
+    "Audit",
     "Change",
     "Client",
     "ClientError",

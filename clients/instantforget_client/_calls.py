@@ -10,6 +10,7 @@ import httpx
 from instantforget_client._images import Image, as_files
 from instantforget_client._types import (
     Answer,
+    Audit,
     Change,
     FeedbackResult,
     FlaggedInput,
@@ -95,6 +96,32 @@ def quarantined(*, after: int = 0, stream: str | None = None) -> Call[list[Flagg
 def quarantined_file(number: int) -> Call[bytes]:
     """A kept input, as it was sent."""
     return Call("GET", f"/v1/quarantine/{number}", lambda response: response.content)
+
+
+def start_audit(*comparisons: str, model: str | None = None, **fields: Any) -> Call[Audit]:
+    """Queues an audit. `clean`, `triggered` and other paths are inside the server's audit data folder."""
+    body = {"comparisons": comparisons or ["all"], **fields}
+    return Call("POST", "/v1/audits", _one(Audit), {"params": _given(model=model), "json": body})
+
+
+def audits(*, limit: int = 100) -> Call[list[Audit]]:
+    """The latest audits, newest first."""
+    return Call("GET", "/v1/audits", _many(Audit, "audits"), {"params": {"limit": limit}})
+
+
+def audit(audit_id: str) -> Call[Audit]:
+    """An audit's state and progress."""
+    return Call("GET", f"/v1/audits/{quote(audit_id, '')}", _one(Audit))
+
+
+def cancel_audit(audit_id: str) -> Call[Audit]:
+    """Cancels an audit, unless it has ended."""
+    return Call("DELETE", f"/v1/audits/{quote(audit_id, '')}", _one(Audit))
+
+
+def audit_report(audit_id: str, kind: Literal["html", "json"] = "html") -> Call[str]:
+    """A finished audit's report."""
+    return Call("GET", f"/v1/audits/{quote(audit_id, '')}/report.{kind}", lambda response: response.text)
 
 
 def _given(**values: Any) -> dict[str, Any]:

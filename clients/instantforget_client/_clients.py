@@ -117,6 +117,11 @@ class Client(_Connection[httpx.Client]):
     reload = _blocking(calls.reload)
     quarantined = _blocking(calls.quarantined)
     quarantined_file = _blocking(calls.quarantined_file)
+    start_audit = _blocking(calls.start_audit)
+    audits = _blocking(calls.audits)
+    audit = _blocking(calls.audit)
+    cancel_audit = _blocking(calls.cancel_audit)
+    audit_report = _blocking(calls.audit_report)
 
     def close(self) -> None:
         self._http.close()
@@ -141,6 +146,11 @@ class AsyncClient(_Connection[httpx.AsyncClient]):
     reload = _awaitable(calls.reload)
     quarantined = _awaitable(calls.quarantined)
     quarantined_file = _awaitable(calls.quarantined_file)
+    start_audit = _awaitable(calls.start_audit)
+    audits = _awaitable(calls.audits)
+    audit = _awaitable(calls.audit)
+    cancel_audit = _awaitable(calls.cancel_audit)
+    audit_report = _awaitable(calls.audit_report)
 
     async def aclose(self) -> None:
         await self._http.aclose()

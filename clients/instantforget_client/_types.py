@@ -84,6 +84,17 @@ class FlaggedInput:
     class_name: str | None
 
 
+@dataclass(frozen=True)
+class Audit:
+    id: str
+    state: Literal["queued", "running", "finished", "failed", "cancelled"]
+    error: str | None
+    progress: dict[str, Any] | None
+    created: str
+    model: str
+    request: dict[str, Any]
+
+
 def build(kind: type[Record], fields: Mapping[str, Any]) -> Record:
     """Fields that a later server adds are passed over."""
     return kind(**{name: fields[name] for name in kind.__annotations__})

@@ -5,7 +5,15 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from instantforget_service.http.envelope import ANSWERED_ERRORS, Envelope, Error, answer_error
-from instantforget_service.routes import health, inference_protocol, models, predict, quarantine, streams
+from instantforget_service.routes import (
+    audits,
+    health,
+    inference_protocol,
+    models,
+    predict,
+    quarantine,
+    streams,
+)
 from instantforget_service.service import Service
 from instantforget_service.settings import Settings
 
@@ -23,7 +31,7 @@ def create_app(settings: Settings) -> FastAPI:
         redoc_url=None,
     )
     app.state.service = service
-    for routes in predict, health, inference_protocol, streams, models, quarantine:
+    for routes in predict, health, inference_protocol, streams, models, quarantine, audits:
         app.include_router(routes.router)
     for kind in ANSWERED_ERRORS:
         app.add_exception_handler(kind, answer_error)

@@ -36,19 +36,21 @@ async def take_feedback(service: Service, caller: Caller, feedback: Feedback) ->
     indices = sorted(set(feedback.indices or range(len(receipt.flags))))
     if indices[-1] >= len(receipt.flags):
         raise BadRequest(f"that answer has {len(receipt.flags)} predictions, so no index {indices[-1]}")
-    # A trusted stream's inputs were counted as clean when they were answered.
-    is_evidence = feedback.clean and feedback.selection == "random" and not receipt.trusted
-    # Evidence has its own claims: a flagged input that was reviewed first must still count in a sample.
-    kinds = ["review", "evidence"] if is_evidence else ["review"]
-    names = [f"{kind}:{receipt.request_id}:{index}" for kind in kinds for index in indices]
-    won = await asyncio.to_thread(service.state.store.claim, names, LIFETIME_SECONDS)
-    flags = [receipt.flags[index] for index in indices]
-    reviewed = [flag for flag, new in zip(flags, won, strict=False) if new]
-    evidence = [flag for flag, new in zip(flags, won[len(flags) :], strict=False) if new]
-    series = service.metrics.stream(
-        receipt.model, receipt.stream, configured=receipt.stream in service.state.streams
-    )
+
+    async def first_word(kind: str) -> list[bool]:
+        """The flags of the inputs on which no feedback of this kind came before."""
+        names = [f"{kind}:{receipt.request_id}:{index}" for index in indices]
+        won = await asyncio.to_thread(service.state.store.claim, names, LIFETIME_SECONDS)
+        return [receipt.flags[index] for index, new in zip(indices, won, strict=True) if new]
+
+    configured = receipt.stream in service.state.streams
+    series = service.metrics.stream(receipt.model, receipt.stream, configured=configured)
+    reviewed, sampled = await first_word("review"), []
     series.count_feedback(reviewed, clean=feedback.clean)
-    series.count_clean(evidence, source="feedback")
-    counted = max(len(reviewed), len(evidence))
+    # A false alarm that a review found first must still count in a later sample; a trigger never may.
+    # A trusted stream's inputs were counted as clean when they were answered.
+    if (feedback.selection == "random" or not feedback.clean) and not receipt.trusted:
+        sampled = await first_word("sample")
+        series.count_clean(sampled if feedback.clean else [], source="feedback")
+    counted = max(len(reviewed), len(sampled))
     return FeedbackResult(counted=counted, repeated=len(indices) - counted)

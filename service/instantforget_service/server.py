@@ -12,8 +12,10 @@ import tempfile
 import uvicorn
 from fastapi import FastAPI
 from uvicorn.config import STARTUP_FAILURE
+from uvicorn.supervisors import Multiprocess
 
 from instantforget import InstantForgetError
+from instantforget.bundle import read_manifest
 from instantforget_service.app import create_app
 from instantforget_service.errors import ConfigurationError
 from instantforget_service.logs import configure_logs
@@ -30,15 +32,25 @@ def serve(settings: Settings) -> None:
     configure_logs(settings.log_level)
     check_exposure(settings)
     if settings.workers == 1:
-        _run(_long_lived_app(settings), settings)
-        return
+        uvicorn.Server(_config(_long_lived_app(settings), settings)).run()
+    else:
+        _run_workers(settings)
+
+
+def _run_workers(settings: Settings) -> None:
+    for bundle in settings.bundles:
+        read_manifest(bundle)  # to refuse a bad one once, and before the port opens
     with tempfile.TemporaryDirectory(prefix="instantforget-metrics-") as metrics_folder:
         # Workers start afresh, and learn everything from the environment.
         os.environ[MULTIPROCESS_FOLDER] = metrics_folder
         os.environ[WORKER_SETTINGS] = settings.model_dump_json(exclude={"admin_token"})
         if settings.admin_token:
             os.environ["INSTANTFORGET_ADMIN_TOKEN"] = settings.admin_token.get_secret_value()
-        _run(f"{__name__}:worker_app", settings)
+        config = _config(f"{__name__}:worker_app", settings)
+        supervisor = Multiprocess(config, sockets=[config.bind_socket()])
+        supervisor.run()
+    if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
+        raise ConfigurationError("a worker could not start; the log above says why")
 
 
 def worker_app() -> FastAPI:
@@ -73,15 +85,15 @@ def _long_lived_app(settings: Settings) -> FastAPI:
     return app
 
 
-def _run(app: FastAPI | str, settings: Settings) -> None:
-    logging.getLogger("uvicorn.error").setLevel(settings.log_level.upper())
-    uvicorn.run(
+def _config(app: FastAPI | str, settings: Settings) -> uvicorn.Config:
+    return uvicorn.Config(
         app,
         factory=isinstance(app, str),
         host=settings.host,
         port=settings.port,
         workers=settings.workers,
         log_config=None,
+        log_level=settings.log_level,
         access_log=False,
         server_header=False,
         ws="none",
@@ -92,5 +104,5 @@ def _run(app: FastAPI | str, settings: Settings) -> None:
         timeout_keep_alive=75,
         timeout_graceful_shutdown=settings.drain_timeout,
         # Importing torch and compiling hold the interpreter's lock for longer than the default allows.
-        timeout_worker_healthcheck=120,
+        timeout_worker_healthcheck=20,
     )

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from instantforget import Prediction
 from instantforget_service.access import Access
+from instantforget_service.audits.queue import AuditQueue
 from instantforget_service.errors import ApiError, ConfigurationError
 from instantforget_service.metrics import Metrics
 from instantforget_service.quarantine import FlaggedInput, Quarantine
@@ -60,6 +61,7 @@ class Service:
         self.quarantine = settings.quarantine and Quarantine(
             settings.quarantine, settings.quarantine_bytes, self.metrics.quarantine_dropped
         )
+        self.audits = settings.audit_data and AuditQueue(settings.audit_data, settings)
         self._reloads_seen = self.state.reloads
         self.models = ModelPool(settings, self.metrics)
         # Until the store answers, nobody knows which streams hide their scores from key holders.
@@ -77,6 +79,8 @@ class Service:
         finally:
             for duty in duties:
                 duty.cancel()
+            if self.audits:
+                await self.audits.close()
             self.models.close()
             self._decoders.shutdown()
             if self.quarantine:

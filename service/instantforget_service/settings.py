@@ -45,6 +45,14 @@ class Settings(BaseSettings):
     quarantine: Path | None = None
     quarantine_bytes: int = Field(1024 * MEBIBYTE, ge=1)
 
+    audit_data: Path | None = None
+    """The only folder that audits over HTTP may read. Without it there are none."""
+    audit_results: Path | None = None
+
+    @property
+    def audit_folder(self) -> Path:
+        return self.audit_results or Path(DEFAULT_STATE if self.uses_redis else self.state, "audits")
+
     @property
     def uses_redis(self) -> bool:
         return self.state.startswith(("redis://", "rediss://"))

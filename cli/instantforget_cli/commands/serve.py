@@ -28,6 +28,12 @@ def serve(
     ] = False,
     quarantine: Annotated[Path | None, Option(metavar="DIR", help="Keep flagged inputs here.")] = None,
     quarantine_bytes: Annotated[int | None, Option(help="The quarantine's size.")] = None,
+    audit_data: Annotated[
+        Path | None, Option(metavar="DIR", help="Allow audits, on data sets in here.")
+    ] = None,
+    audit_results: Annotated[
+        Path | None, Option(metavar="DIR", help="In the state folder by default.")
+    ] = None,
     max_batch: Annotated[int | None, Option(help="Inputs in a batch.")] = None,
     max_queue: Annotated[int | None, Option(help="Inputs under way, past which callers get 429.")] = None,
     max_images: Annotated[int | None, Option(help="Images in a request.")] = None,

@@ -1,11 +1,12 @@
 """How a route finds the service and learns who is calling."""
 
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 from fastapi import Depends, Request, Security
 from fastapi.security import HTTPBearer
 
 from instantforget_service.access import Caller
+from instantforget_service.keys import Permission
 from instantforget_service.service import Service
 from instantforget_service.state.changes import Actor
 
@@ -21,9 +22,18 @@ def caller_of(request: Request) -> Caller:
     return service_of(request).access.identify(request.headers.get("authorization"))
 
 
-async def _admin(request: Request, _: Annotated[object, BEARER]) -> Actor:
-    caller = caller_of(request)
-    caller.require("admin")
+def requiring(permission: Permission) -> Any:
+    """A dependency that gives the caller. It refuses before the body is validated."""
+
+    async def permitted(request: Request, _: Annotated[object, BEARER]) -> Caller:
+        caller = caller_of(request)
+        caller.require(permission)
+        return caller
+
+    return Depends(permitted)
+
+
+async def _admin(request: Request, caller: Annotated[Caller, requiring("admin")]) -> Actor:
     user = request.headers.get("x-actor", "")[:100] or None
     return Actor(credential=caller.name, user=user, address=request.client.host if request.client else None)
 

@@ -1,10 +1,9 @@
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from instantforget_service.errors import Unavailable
 from instantforget_service.metrics.scrape import scrape
-from instantforget_service.routes.context import BEARER, caller_of, service_of
+from instantforget_service.routes.context import requiring, service_of
 
 router = APIRouter(tags=["operate"])
 
@@ -24,8 +23,12 @@ async def ready(request: Request) -> dict[str, bool]:
     return {"ready": True}
 
 
-@router.get("/metrics", response_class=PlainTextResponse, dependencies=[BEARER])
+@router.get(
+    "/metrics",
+    response_class=Response,
+    responses={200: {"content": {"text/plain": {}}}},
+    dependencies=[requiring("metrics")],
+)
 def metrics(request: Request) -> Response:
     """Where there are keys this needs one, since counters would show a caller their own flags."""
-    caller_of(request).require("metrics")
     return Response(scrape(service_of(request)), media_type=CONTENT_TYPE_PLAIN_0_0_4)

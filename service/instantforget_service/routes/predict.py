@@ -1,12 +1,15 @@
+from typing import Annotated
+
 import orjson
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
+from instantforget_service.access import Caller
 from instantforget_service.errors import BadRequest
 from instantforget_service.feedback import Feedback, FeedbackResult, take_feedback
 from instantforget_service.http.formats import Base64Images, uploads_in
 from instantforget_service.names import NAME_PATTERN
-from instantforget_service.routes.context import BEARER, caller_of, service_of
+from instantforget_service.routes.context import caller_of, requiring, service_of
 
 router = APIRouter(tags=["predict"])
 
@@ -68,9 +71,9 @@ async def predict(request: Request) -> Response:
     return Response(orjson.dumps(answer), media_type="application/json")
 
 
-@router.post("/v1/feedback", dependencies=[BEARER])
-async def feedback(request: Request, feedback: Feedback) -> FeedbackResult:
+@router.post("/v1/feedback")
+async def feedback(
+    request: Request, feedback: Feedback, caller: Annotated[Caller, requiring("feedback")]
+) -> FeedbackResult:
     """Say that earlier inputs were clean, or were not. The first word on an input is the one counted."""
-    caller = caller_of(request)
-    caller.require("feedback")
     return await take_feedback(service_of(request), caller, feedback)

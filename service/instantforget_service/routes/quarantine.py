@@ -9,8 +9,7 @@ from instantforget_service.routes.context import ADMIN_ONLY, service_of
 router = APIRouter(tags=["admin"], dependencies=[ADMIN_ONLY])
 
 
-class FileResponse(Response):
-    media_type = "application/octet-stream"
+BYTES = "application/octet-stream"
 
 
 def _quarantine(request: Request) -> Quarantine:
@@ -30,7 +29,9 @@ def list_quarantine(
     return {"inputs": _quarantine(request).entries(after=after, limit=limit, stream=stream)}
 
 
-@router.get("/v1/quarantine/{number}", response_class=FileResponse)
+@router.get("/v1/quarantine/{number}", response_class=Response, responses={200: {"content": {BYTES: {}}}})
 def get_quarantined_file(request: Request, number: Annotated[int, Path(ge=0, lt=2**62)]) -> Response:
     """The input as it was sent."""
-    return FileResponse(_quarantine(request).file(number), headers={"X-Content-Type-Options": "nosniff"})
+    return Response(
+        _quarantine(request).file(number), media_type=BYTES, headers={"X-Content-Type-Options": "nosniff"}
+    )

@@ -28,9 +28,9 @@ class ModelPool:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self._settings = settings
         self._metrics = metrics
-        self._paths = bundle_names(settings.bundles)
-        self._models = {name: self._serve(name, self._open(name)) for name in self._paths}
-        self._default = next(iter(self._paths))
+        self.paths = bundle_names(settings.bundles)
+        self._models = {name: self._serve(name, self._open(name)) for name in self.paths}
+        self._default = next(iter(self.paths))
         self._reloading = asyncio.Lock()
 
     def __iter__(self) -> Iterator[ServedModel]:
@@ -69,7 +69,7 @@ class ModelPool:
             model.close()
 
     def _open(self, name: str) -> Bundle:
-        return Bundle.load(self._paths[name], trust_code=self._settings.trust_code)
+        return Bundle.load(self.paths[name], trust_code=self._settings.trust_code)
 
     def _serve(self, name: str, bundle: Bundle) -> ServedModel:
         model = ServedModel(name, bundle, self._settings, self._metrics)

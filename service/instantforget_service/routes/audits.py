@@ -1,0 +1,62 @@
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Path, Query, Request, Response
+
+from instantforget_audit.request import AuditRequest
+from instantforget_service.audits.job import Status
+from instantforget_service.audits.queue import ID_PATTERN, AuditQueue
+from instantforget_service.errors import Conflict, NotFound
+from instantforget_service.routes.context import ADMIN_ONLY, service_of
+
+router = APIRouter(tags=["admin"], dependencies=[ADMIN_ONLY])
+JobId = Annotated[str, Path(pattern=ID_PATTERN)]
+
+MEDIA_TYPES = {"html": "text/html", "json": "application/json"}
+PAGE_POLICY = {"Content-Security-Policy": "default-src 'none'; img-src data:; style-src 'unsafe-inline'"}
+
+
+def _queue(request: Request) -> AuditQueue:
+    if audits := service_of(request).audits:
+        return audits
+    raise NotFound("this server runs no audits; start it with --audit-data FOLDER")
+
+
+@router.post("/v1/audits", status_code=202)
+async def start_audit(
+    request: Request, response: Response, audit: AuditRequest, model: str | None = None
+) -> Status:
+    """Queue an audit of a served model. Paths are relative to the server's audit data folder."""
+    models = service_of(request).models
+    served = models.get(model)
+    job = _queue(request).submit(
+        audit, model=served.name, digest=served.bundle.digest, bundle=models.paths[served.name]
+    )
+    response.headers["Location"] = f"/v1/audits/{job.folder.name}"
+    return job.status()
+
+
+@router.get("/v1/audits")
+def list_audits(
+    request: Request, limit: Annotated[int, Query(ge=1, le=1000)] = 100
+) -> dict[str, list[Status]]:
+    """The latest, newest first."""
+    return {"audits": _queue(request).latest(limit)}
+
+
+@router.get("/v1/audits/{job_id}")
+def get_audit(request: Request, job_id: JobId) -> Status:
+    return _queue(request).get(job_id).status()
+
+
+@router.delete("/v1/audits/{job_id}")
+async def cancel_audit(request: Request, job_id: JobId) -> Status:
+    """Cancel an audit. One that has ended stays as it is, with its report."""
+    return await _queue(request).cancel(_queue(request).get(job_id))
+
+
+@router.get("/v1/audits/{job_id}/report.{kind}", responses={200: {"content": {"text/html": {}}}})
+def get_report(request: Request, job_id: JobId, kind: Literal["html", "json"]) -> Response:
+    job = _queue(request).get(job_id)
+    if (state := job.status().state) != "finished":
+        raise Conflict(f"that audit has no report: it is {state}")
+    return Response(job.report(kind).read_bytes(), media_type=MEDIA_TYPES[kind], headers=PAGE_POLICY)
