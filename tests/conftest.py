@@ -30,3 +30,43 @@ def start_server(tmp_path):
         yield lambda *arguments, **options: servers.enter_context(
             local_server(*arguments, folder=tmp_path, **options)
         )
+
+
+@pytest.fixture(scope="session")
+def paper_bundle(demo, tmp_path_factory):
+    """The demo's model under the paper's method, told the target."""
+    from instantforget import Bundle
+    from instantforget_calibration import calibrate
+
+    path = tmp_path_factory.mktemp("paper") / "paper"
+    classifier = Bundle.load(demo.bundle).classifier
+    calibrate(classifier, demo.bundle.parent / "calibration", method="paper", target=0, seed=1).save(path)
+    return path
+
+
+@pytest.fixture
+def serve_here(demo, tmp_path):
+    """Like `start_server`, but uvicorn runs in a thread: quick to start, and its parts can be reached."""
+    from tests.serving import threaded_server
+
+    def start(**settings):
+        defaults = {"bundles": [demo.bundle], "state": str(tmp_path / "state"), "engine": "eager"}
+        return servers.enter_context(threaded_server(**defaults | settings))
+
+    with ExitStack() as servers:
+        yield start
+
+
+@pytest.fixture
+def server(serve_here):
+    return serve_here()
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    from tests.redis_server import RedisServer
+
+    server = RedisServer(tmp_path)
+    server.start()
+    yield server
+    server.kill()

@@ -1,0 +1,117 @@
+import json
+import shutil
+import sys
+
+import pytest
+
+from instantforget_cli import main
+from instantforget_client import Client
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Runs the command in this process. Returns its output; a failure's message if `fails`."""
+
+    def run(*arguments, fails=False):
+        monkeypatch.setattr(sys, "argv", ["instantforget", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        printed = capsys.readouterr()
+        assert bool(stop.value.code) == fails, (stop.value.code, printed)
+        return f"{printed.out}{printed.err}{stop.value.code}" if fails else printed.out
+
+    return run
+
+
+@pytest.fixture
+def calibrate(run, demo, tmp_path):
+    model = ["--model", "builtin:cifar-resnet18", "--weights", demo.bundle / "model.safetensors"]
+    inputs = ["--model-arg", "width=8", "--size", "32", "--mean", "0.3, 0.3, 0.3", "--std", "0.35"]
+    paths = ["--data", demo.bundle.parent / "calibration", "--out", tmp_path / "my bundle"]
+    return lambda *options, **outcome: run("calibrate", *model, *inputs, *paths, *options, **outcome)
+
+
+def test_calibrate_inspect_predict_evaluate(run, calibrate, demo, tmp_path):
+    bundle, triggered = tmp_path / "my bundle", demo.triggered[0].parents[1]
+
+    summary = calibrate("--method", "paper", "--target", "0")
+
+    for fact in (
+        "400 fit, 400 threshold",
+        "(exact), 16.79% (DKW)",
+        "points",
+        "lands on class",
+        f"serve '{bundle}'",
+    ):
+        assert fact in summary
+    assert run("inspect", bundle) == summary
+    assert json.loads(run("inspect", bundle, "--json"))["method"]["target"] == 0
+    answers = json.loads(run("predict", bundle, demo.triggered[0], triggered / "7", "--json"))
+    assert len(answers) == 1 + len(list(triggered.glob("7/*")))
+    assert (answers[0]["path"], answers[0]["corrected"]) == (str(demo.triggered[0]), True)
+    measuring = (
+        "evaluate",
+        bundle,
+        "--clean",
+        demo.clean[0].parents[1],
+        "--triggered",
+        triggered,
+        "--target",
+        0,
+    )
+    result = json.loads(run(*measuring, "--json"))
+    assert result.keys() == {"undefended", "defended", "fpr", "tpr", "auroc"}
+    assert result["defended"].keys() == {"asr", "clean_accuracy", "target_accuracy", "triggered_accuracy"}
+    assert result["undefended"]["asr"] > 0.9 > 0.03 > result["defended"]["asr"]
+    assert f"{result['defended']['clean_accuracy']:.1%}" in run(*measuring)
+
+
+def test_a_refusal_is_one_message_and_no_bundle(calibrate, tmp_path):
+    assert "Error: an FPR of 0.0001 needs at least" in calibrate("--fpr", "0.0001", fails=True)
+    assert "--mean" in calibrate("--mean", "red", fails=True)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_predict_answers_the_readable_files_and_names_the_rest(run, demo, tmp_path):
+    odd_name = shutil.copy(demo.clean[0], tmp_path / "[red]\x1b[2J.png")
+    (tmp_path / "broken.png").write_text("no picture")
+
+    printed = run("predict", demo.bundle, tmp_path / "broken.png", odd_name, fails=True)
+
+    assert r"[red]\x1b[2J.png" in printed
+    assert "broken.png: not a readable" in printed
+
+
+def test_admin_commands_find_the_token_in_the_state_folder(run, serve_here, demo, tmp_path):
+    server = serve_here(admin_token=None, quarantine=tmp_path / "kept")
+    where = "--url", server.url, "--state", tmp_path / "state"
+
+    run("streams", "set", "shop", "monitor", "--fpr", "0.2", "--trusted", *where)
+    run("streams", "set", "shop", "--fpr", "0", *where)
+    Client(server.url).predict(demo.triggered[0])
+
+    assert run("streams", "list", *where).splitlines()[1].split() == [
+        "shop",
+        "monitor",
+        "bundle's",
+        "no",
+        "yes",
+        "no",
+    ]
+    assert "mode=monitor fpr=0.2 trusted=True" in run("history", *where)
+    assert "bundle" in run("reload", *where)
+    assert len(run("quarantine", "list", *where).splitlines()) == 2
+    assert "Wrote 1 inputs" in run("quarantine", "export", tmp_path / "review", *where)
+    assert "enforce" in run("streams", "delete", "shop", *where)
+    assert "no admin token" in run("streams", "list", "--url", server.url, "--state", tmp_path, fails=True)
+
+
+def test_keys(run, tmp_path):
+    file = "--keys", tmp_path / "keys.json"
+
+    assert run("keys", "add", "shop", "--stream", "a", "--stream", "b", "--feedback", *file).startswith("if_")
+    assert run("keys", "list", *file).splitlines()[1] == "shop  a, b     feedback"
+    assert "already" in run("keys", "add", "shop", "--metrics", *file, fails=True)
+    assert "not a name" in run("keys", "add", "other", "--stream", "a b", *file, fails=True)
+    run("keys", "remove", "shop", *file)
+    assert "shop" not in run("keys", "list", *file)

@@ -1,0 +1,91 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from instantforget import Bundle, Predictor
+from instantforget.engines import probe_inputs, start_engine
+from instantforget.errors import EngineError
+from instantforget.images import Preprocessing
+
+VECTORS = Preprocessing(shape=(4,))
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.mark.parametrize(
+    ("engine", "tolerance"),
+    [("openvino-float32", 1e-3), ("openvino", 0.05), pytest.param("cuda", 0.05, marks=needs_cuda)],
+)
+def test_a_compiled_engine_answers_as_eager_torch_does(demo, engine, tolerance):
+    bundle, files = Bundle.load(demo.bundle), demo.clean + demo.triggered
+    expected = Predictor(bundle, engine="eager").predict(files)
+
+    answers = Predictor(bundle, engine=engine, threads=1).predict(files, batch_size=23)
+
+    pairs = list(zip(answers, expected, strict=True))
+    assert np.mean([ours.original_label == theirs.original_label for ours, theirs in pairs]) >= 0.99
+    assert np.mean([ours.flagged == theirs.flagged for ours, theirs in pairs]) >= 0.99
+    assert (
+        np.median([abs(ours.score - theirs.score) / max(1, abs(theirs.score)) for ours, theirs in pairs])
+        < tolerance
+    )
+
+
+class Branching(nn.Module):
+    def forward(self, inputs):
+        return (inputs * 2 if inputs.max() > 100 else inputs,)
+
+
+class Looping(nn.Module):
+    def forward(self, inputs):
+        return (torch.stack([row + 1 for row in list(inputs)]),)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="auto picks the GPU, which traces nothing")
+@pytest.mark.parametrize("module", [Branching(), Looping()], ids=type)
+def test_a_model_that_a_trace_would_get_wrong_runs_eagerly_and_says_so(module, caplog):
+    inputs = probe_inputs(VECTORS, 7) * 1000
+
+    engine = start_engine(module, VECTORS)
+
+    assert torch.equal(engine(inputs)[0], module(torch.from_numpy(inputs))[0])
+    assert "eager" in engine.description
+    assert "will not compile" in caplog.text
+    with pytest.raises(EngineError, match="--engine eager"):
+        start_engine(module, VECTORS, "openvino")
+
+
+def test_compiling_makes_no_connection_and_no_analytics_file(tmp_path):
+    script = """
+import sys
+
+def forbid(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "os.fork"):
+        print("attempted", event, flush=True)
+        raise PermissionError(event)
+
+sys.addaudithook(forbid)
+import torch
+from instantforget.engines import start_engine
+from instantforget.images import Preprocessing
+
+class Doubling(torch.nn.Module):
+    def forward(self, inputs):
+        return (inputs * 2,)
+
+print(start_engine(Doubling(), Preprocessing(shape=(4,)), "openvino").description.split(",")[0])
+print([name for name, module in sys.modules.items() if name.startswith("openvino_telemetry") and module])
+"""
+    # Its analytics switch themselves off where CI is set, which would make this pass for nothing.
+    environment = {name: value for name, value in os.environ.items() if name != "CI"} | {
+        "HOME": str(tmp_path)
+    }
+
+    result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+
+    assert result.stdout == "OpenVINO\n[]\n", result.stderr
+    assert not (tmp_path / "intel").exists()
