@@ -35,7 +35,7 @@ class LayeredFitter:
     target: int | None
     beta: float
 
-    # A veto costs about 0.4 points of accuracy per 1% flagged, so this keeps the cost under half a point.
+    # A veto costs about a third of a point of accuracy per 1% flagged, and more on an unlucky split.
     default_fpr = 0.008
     fewest_images = 100
     """To fit, beside those that the threshold needs."""

@@ -18,7 +18,11 @@ SPREAD_PRIOR = 100
 # With fewer images than this, a class's mean is too rough for its offset to be like the others'.
 RARE = 10
 TORN_WEIGHT = 0.35
-CONTRAST_WEIGHT = 0.3
+# An odd but clean picture excites every channel. A trigger excites a few, and leaves the rest as they were.
+CONTRAST_WEIGHT = -0.25
+LOUDNESS_WEIGHT = -0.3
+# The peaks share one alarm, where the means have one for each tap.
+PEAK_HEAD_START = 0.5
 
 
 def fit_gate(sample: Sample) -> dict[str, Tensor]:
@@ -29,6 +33,8 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
     centre, scale = (torch.cat(part) for part in zip(*parts, strict=True))
     widths = [width for view, width in zip(views, sample.widths, strict=True) if view.statistic != "grid"]
     standardised = ((sample.summaries - centre.float()) / scale.float())[:, : sum(widths)]
+    is_peak = torch.tensor([view.statistic == "peak" for view in views])
+    loudness_weights = (is_peak / torch.tensor(sample.widths)).repeat_interleave(torch.tensor(sample.widths))
     rank = min(MOST_COORDINATES, max(widths))
 
     def evidence_tensors(rows: Tensor) -> dict[str, Tensor]:
@@ -40,6 +46,7 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
         return {
             "centre": centre,
             "scale": scale,
+            "loudness_weights": loudness_weights,
             "widths": torch.tensor(widths),
             "whitener": torch.cat(whiteners).float(),
             "class_means": torch.stack(means, 1).float(),
@@ -47,7 +54,7 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
 
     def cross_fitted(folds: Iterator[Tensor]) -> tuple[Tensor, Tensor]:
         """Each image's evidence from a gate that never saw it, and its class's unfamiliarity there."""
-        evidence = torch.empty(count, 2 * len(widths) + 1, dtype=torch.float64)
+        evidence = torch.empty(count, 2 * len(widths) + 2, dtype=torch.float64)
         unfamiliar = torch.empty(count, dtype=torch.float64)
         for held in folds:
             evidence[held] = Evidence(evidence_tensors(~held))(
@@ -64,10 +71,10 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
     by_class = _ClassAverages(predicted, unfamiliar, _unfamiliarity(classes, num_classes))
     offsets = by_class(evidence, strangers, prior=OFFSET_PRIOR)
     residuals = evidence - offsets[predicted]
-    weights = _alarm_weights(views, residuals)
+    weights, head_starts = _alarms(views, residuals)
 
     def loudest(centred: Tensor) -> Tensor:
-        return (centred @ weights).logsumexp(1, keepdim=True)
+        return (centred @ weights + head_starts).logsumexp(1, keepdim=True)
 
     scores = loudest(residuals)
     usual_score = scores.mean()
@@ -79,7 +86,7 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
     return {
         **evidence_tensors(torch.ones_like(classes, dtype=torch.bool)),
         "alarm_weights": weights,
-        "alarm_offsets": offsets @ weights + usual_score,
+        "alarm_offsets": offsets @ weights - head_starts + usual_score,
         "class_gains": ((excess.mean() + TINY) / (spreads + TINY)).sqrt(),
     }
 
@@ -110,23 +117,27 @@ def _unfamiliarity(classes: Tensor, num_classes: int) -> Tensor:
     return 1 / (classes.bincount(minlength=num_classes).double() + 1)
 
 
-def _alarm_weights(views: Sequence[View], residuals: Tensor) -> Tensor:
-    """A column for each deep tap, of its far + torn - contrast; then one of the peaks' far."""
+def _alarms(views: Sequence[View], residuals: Tensor) -> tuple[Tensor, Tensor]:
+    """Weights and constants: an alarm for the means of each deep tap, then one for all the peaks."""
     means = sum(view.statistic == "mean" for view in views)
-    contrast_column = sum(view.statistic != "grid" for view in views)
+    peaks = sum(view.statistic == "peak" for view in views)
+    far, peak_far, contrast, loudness, torn = torch.arange(residuals.shape[1]).split(
+        [means, peaks, 1, 1, means + peaks]
+    )
     deviations = residuals.std(0).clamp(min=TINY)
 
-    def average(start: int, stop: int, *, equalise: bool = True) -> Tensor:
+    def average(columns: Tensor, *, equalise: bool = True) -> Tensor:
         """Weights that average these columns into one statistic with a deviation of 1."""
         weights = torch.zeros_like(deviations)
-        weights[start:stop] = 1 / deviations[start:stop] if equalise else 1
+        weights[columns] = 1 / deviations[columns] if equalise else 1
         deviation = float((residuals @ weights).std())
         return weights / deviation if deviation > TINY else 0 * weights
 
     # Torn is a log-likelihood ratio in every view, so the views already share a unit.
-    torn = average(contrast_column + 1, len(deviations), equalise=False)
-    shared = TORN_WEIGHT * torn - CONTRAST_WEIGHT * average(contrast_column, contrast_column + 1)
-    alarms = [average(tap, tap + 1) + shared for tap in range(means // 2, means)]
-    if contrast_column > means:
-        alarms.append(average(means, contrast_column))
-    return torch.stack(alarms, 1)
+    shared = TORN_WEIGHT * average(torn, equalise=False)
+    shared += CONTRAST_WEIGHT * average(contrast) + LOUDNESS_WEIGHT * average(loudness)
+    alarms = [(average(column) + shared, 0.0) for column in far[means // 2 :]]
+    if peaks:
+        alarms.append((average(peak_far), PEAK_HEAD_START))
+    weights, head_starts = zip(*alarms, strict=True)
+    return torch.stack(weights, 1), torch.tensor(head_starts)

@@ -14,12 +14,13 @@ CLASS_COORDINATES = 64
 
 
 class Evidence(nn.Module):
-    """For V views of means and peaks, 2V + 1 statistics per input: V `far`, one `contrast` and V `torn`.
+    """For V views of means and peaks, 2V + 2 statistics: V far, contrast, loudness, V torn.
 
     Args:
         tensors: `centre` and `scale` (F,) standardise the summaries. `whitener` (W, R) holds each view's map
             into coordinates where a class is a unit ball, one under another, and `widths` (V,) their
             heights. `class_means` (K, V, R) is in those coordinates. The last F - W values are the grids.
+            `loudness_weights` (F,) average the peaks.
     """
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
@@ -32,6 +33,7 @@ class Evidence(nn.Module):
             nn.Parameter(whitener.T.float().contiguous(), requires_grad=False)
             for whitener in tensors["whitener"].split(widths)
         )
+        self.loudness_weights = nn.Buffer(tensors["loudness_weights"].float()[None])
         self.class_means = nn.Buffer(tensors["class_means"].float())
         leading = self.class_means[..., : min(CLASS_COORDINATES, len(self.class_means))]
         self.leading = leading.shape[-1]
@@ -39,7 +41,8 @@ class Evidence(nn.Module):
         self.class_biases = nn.Buffer(-leading.square().sum(2).T[:, None].contiguous())
 
     def forward(self, summaries: Tensor, predicted: Tensor) -> Tensor:
-        *views, grids = ((summaries - self.centre) * self.gain).split(self.widths, 1)
+        standardised = (summaries - self.centre) * self.gain
+        *views, grids = standardised.split(self.widths, 1)
         whitened = torch.cat(
             [
                 nn.functional.linear(view, whitener)
@@ -54,14 +57,14 @@ class Evidence(nn.Module):
         own = closeness.gather(2, predicted[None, :, None].expand(len(views), -1, 1))
         torn = (closeness - own).amax(2).T
         logarithms = (torch.cat([far, grids.square().mean(1, keepdim=True)], 1) + TINY).log()
-        return torch.cat([logarithms, torn], 1)
+        return torch.cat([logarithms, nn.functional.linear(standardised, self.loudness_weights), torn], 1)
 
 
 class LayeredGate(nn.Module):
     """Weighs the evidence into A alarms and takes their soft maximum, so that no layer can hush another.
 
     Args:
-        tensors: Those of `Evidence`, and `alarm_weights` (2V + 1, A). `alarm_offsets` (K, A) and
+        tensors: Those of `Evidence`, and `alarm_weights` (2V + 2, A). `alarm_offsets` (K, A) and
             `class_gains` (K,) give clean scores the same centre and spread in every predicted class.
     """
 
