@@ -33,6 +33,8 @@ def retrain(workshop: Workshop, retained: Images) -> nn.Module:
     request, start = workshop.request, workshop.setting.retrain_from
     if not request.retrain_epochs:
         raise NotApplicable("--retrain-epochs is 0")
+    if request.train is None:
+        raise NotApplicable("it needs the clean training set, as --train")
     model = workshop.copy(start)
     if start is None:
         reinitialise(model)

@@ -1,8 +1,10 @@
 """Runs every unlearning method on one forget set, each at the learning rate that suits it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 
 import torch
 from torch import nn
@@ -17,6 +19,17 @@ from instantforget_audit.unlearning.grad_cam import heat_maps
 from instantforget_audit.workshop import Workshop
 
 Trained = tuple[nn.Module, Json]
+FORGOTTEN = 0.02
+HALVINGS = 2
+
+
+def climb(rates: Sequence[float], is_enough: Callable[[float], bool]) -> None:
+    """Tries rates upwards until one is enough, then narrows that last step: forgetting comes abruptly."""
+    if reached := next((place for place, rate in enumerate(rates) if is_enough(rate)), None):
+        low, high = rates[reached - 1 : reached + 1]
+        for _ in range(HALVINGS):
+            middle = math.sqrt(low * high)
+            low, high = (low, middle) if is_enough(middle) else (middle, high)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,15 +91,19 @@ class Contest:
         return model, {"rate": rate, "epochs": epochs}
 
     def _tuned(self, name: str, loss: Callable[[nn.Module], Loss], accuracy: float) -> Trained:
-        trials, least = [], torch.inf
-        for rate in sorted(set(self.workshop.request.unlearn_rates)):
-            trained = self._unlearn(loss, rate, f"{name}, rate {rate:g}")
+        trials: list[Json] = []
+        best: list[tuple[float, Trained]] = []
+
+        def is_enough(rate: float) -> bool:
+            trained = self._unlearn(loss, rate, f"{name}, rate {rate:.2g}")
             remembered, kept = self.judge(trained[0])
             trials.append({"rate": rate, "remembered": remembered, "accuracy": kept})
-            if (score := objective(remembered, accuracy - kept)) < least:
-                least, (model, details) = score, trained
-            if accuracy - kept >= least:  # A higher rate would only cost more accuracy.
-                break
+            best[:] = [min([*best, (objective(remembered, accuracy - kept), trained)], key=itemgetter(0))]
+            # Either way, a higher rate could only cost more accuracy.
+            return remembered <= FORGOTTEN or accuracy - kept >= best[0][0]
+
+        climb(sorted(set(self.workshop.request.unlearn_rates)), is_enough)
+        model, details = best[0][1]
         return model, {**details, "trials": trials}
 
     def _retrain(self) -> Trained:
