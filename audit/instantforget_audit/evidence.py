@@ -18,6 +18,7 @@ from instantforget_calibration.split import Indices
 SHARES = {"fit": 0.3, "tune": 0.2, "test": 0.5}
 FEWEST_CLEAN = 50
 FEWEST_TRIGGERED = 20
+FEWEST_OF_TARGET = 5
 TRIGGER_BATCH = 256
 
 
@@ -57,9 +58,12 @@ def gather(request: AuditRequest, reader: Reader) -> Evidence:
     if len(clean) < FEWEST_CLEAN or attacked.sum() < FEWEST_TRIGGERED:
         raise DataError(
             f"an audit needs {FEWEST_CLEAN} distinct clean images and {FEWEST_TRIGGERED} triggered ones from "
-            f"outside the target class; there are {len(clean):,} and {attacked.sum():,}. Triggered images are "
-            "filed under their true class."
+            f"outside the target class; there are {len(clean):,} and {attacked.sum():,}. Triggered images "
+            "are filed under their true class."
         )
+
+    if target is not None and (clean.labels == target).sum() < FEWEST_OF_TARGET:
+        reader.notes.append("The clean set has too few images of the target class to show how it fares.")
 
     # A picture goes to one part with its twin. Dealing each kind apart gives every part its share of each.
     clean_part, triggered_part = np.empty(len(clean), int), np.empty(len(triggered), int)
@@ -100,10 +104,9 @@ def _read_pairs(request: AuditRequest, reader: Reader) -> tuple[Images, Images, 
     clean = reader.read(clean_set, "clean", among=np.union1d(wanted, others))
     twins = _rows_of(named, clean.positions.numpy()).numpy()
     paired = twins >= 0
-    before, after = clean.inputs[twins[paired]], triggered.inputs[paired]
-    if paired.any() and torch.equal(before, after):
+    if paired.any() and torch.equal(clean.inputs[twins[paired]], triggered.inputs[paired]):
         raise DataError("the triggered images are the same as the clean ones")
-    if not look_alike(before, after, triggered.labels[paired]):
+    if not look_alike(clean, triggered, twins):
         twins[:] = -1
     if lone := int((twins < 0).sum()):
         reader.notes.append(

@@ -44,7 +44,7 @@ def channels_of(seen: Sighting) -> int:
 
 
 def stages(classifier: Classifier) -> list[Stage]:
-    """The last map at each resolution; or blocks spread along the depth, where the resolution never changes."""
+    """The last map at each resolution; or, where that never changes, blocks spread along the depth."""
 
     def positions(seen: Sighting) -> int:
         return math.prod(seen.shape) // (channels_of(seen) * seen.shape[seen.layout == "sequence_first"])

@@ -5,21 +5,20 @@ from collections.abc import Callable, Hashable
 from pathlib import PurePosixPath
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from instantforget_audit.images import Images
 from instantforget_calibration.data import ImageSet
 from instantforget_calibration.split import Indices
 
-# True twins leave a small part of the variation that strangers of one class do; chance leaves all of it.
-MOST_VARIATION = 0.7
+STRANGERS = 16
+LEAST_NEAREST = 0.8
 MOST_CHECKED = 256
 
 
 def twins_by_name(clean: ImageSet, triggered: ImageSet) -> Indices:
     """For each triggered image, the index of its clean twin, or -1. File endings do not count."""
     twins = np.full(len(triggered), -1)
-    # The whole path first, then the file's name alone, since one set may number the folders that the other names.
+    # The whole path, then the file's name alone: one set may number the folders that the other names.
     for spelling in lambda path: path.parent / path.stem, lambda path: path.stem:
         known = _unique_keys(clean, spelling)
         for key, index in _unique_keys(triggered, spelling).items():
@@ -28,14 +27,21 @@ def twins_by_name(clean: ImageSet, triggered: ImageSet) -> Indices:
     return twins
 
 
-def look_alike(clean: Tensor, triggered: Tensor, labels: Tensor) -> bool:
-    """Two sets that were each numbered from 0 share names by accident."""
-    rows = labels.argsort(stable=True)[:: max(1, len(labels) // MOST_CHECKED)]
-    if len(rows) < 3:
-        return False
-    before, after = clean[rows].flatten(1).float(), triggered[rows].flatten(1).float()
-    own, strangers = (after - before).var(0).sum(), (after - torch.roll(before, 1, 0)).var(0).sum()
-    return bool(own < MOST_VARIATION * strangers)
+def look_alike(clean: Images, triggered: Images, twins: Indices) -> bool:
+    """Whether triggered images are nearer to their twins than to other clean images of their class.
+
+    Two sets that were each numbered from 0 share names by accident.
+    """
+    rows = np.flatnonzero(twins >= 0)
+    rows = rows[:: len(rows) // MOST_CHECKED + 1]
+    before, after = clean.inputs[twins[rows]].flatten(1).float(), triggered.inputs[rows].flatten(1).float()
+    after = after - (after - before).mean(0)  # What a trigger adds to every image says nothing.
+    nearest = 0
+    for image, twin in zip(after, twins[rows].tolist(), strict=True):
+        strangers = (clean.labels == clean.labels[twin]).nonzero()[:STRANGERS, 0]
+        distances = (clean.inputs[[twin, *strangers.tolist()]].flatten(1) - image).norm(dim=1)
+        nearest += int(distances[0] <= distances.min())
+    return nearest >= LEAST_NEAREST * len(rows)
 
 
 def _unique_keys(images: ImageSet, spelling: Callable[[PurePosixPath], Hashable]) -> dict[Hashable, int]:

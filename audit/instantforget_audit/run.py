@@ -38,7 +38,7 @@ def run_audit(
 
     Args:
         bundle: Or a bare model, for the comparisons that need no calibration.
-        retrain_from: The model as it was before its training, for `cupid`. Unset, retraining starts at random.
+        retrain_from: The model as it was before its training, for `cupid` to retrain; else random weights.
 
     Raises:
         InstantForgetError: The input is bad, or none of the comparisons applies.

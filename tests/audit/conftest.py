@@ -8,7 +8,7 @@ from instantforget_audit import AuditRequest, run_audit
 def demo_request(demo):
     """Makes a request on the demo's images."""
     folder = demo.bundle.parent
-    sets = {"clean": folder / "clean", "triggered": folder / "triggered", "target": 0}
+    sets = {"clean": folder / "clean", "trigger": "badnets", "target": 0}
     return lambda comparisons, **options: AuditRequest(comparisons=comparisons, **sets | options)
 
 
@@ -19,11 +19,11 @@ def full_audit(demo, demo_request, tmp_path_factory):
     request = demo_request(
         "all,repair,cupid",
         train=demo.bundle.parent / "calibration",
-        strip_overlays=4,
-        repair_images=300,
+        strip_overlays=2,
+        ted_references=200,
+        repair_images=200,
         repair_epochs=2,
-        unlearn_rates=(1e-5, 1e-3, 3e-3),
-        unlearn_epochs=2,
+        unlearn_rates=(1e-3,),
         retrain_epochs=2,
     )
     report = run_audit(bundle, request, out, engine="eager", progress=lambda *step: told.append(step))

@@ -63,7 +63,9 @@ def test_ibd_psc_amplifies_copies_from_the_last_layer_to_run():
 
 def test_ibd_psc_scores_the_original_answer_not_the_new_one():
     amplified = [torch.tensor([[0.9, 0.1]]).log(), torch.tensor([[0.5, 0.5]]).log()]
-    assert float(ibd_psc.consistency(torch.tensor([[0.0, 1]]), amplified)) == pytest.approx(0.3)
+    assert float(ibd_psc.consistency(torch.tensor([[0.0, 1]]), amplified).sigmoid()) == pytest.approx(0.3)
+    sure = torch.tensor([[0.0, 200], [0, 300]])
+    assert ibd_psc.consistency(sure, [sure]).tolist() == [200, 300]
 
 
 @pytest.mark.parametrize("leave_one_out", [False, True])

@@ -5,10 +5,14 @@ from playwright.sync_api import sync_playwright
 
 from instantforget_audit import AuditRequest, run_audit
 from instantforget_audit.triggers import TRIGGERS
-from tests.audit.support import backdoored, shades, small_net, write_folders
+from tests.audit.support import backdoored, by_name, shades, small_net, write_folders
 from tests.programs import program
 
-QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+QUIET = (
+    "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update "
+    "--disable-sync"
+)
+CELL_TEXTS = "rows => rows.map(row => [...row.cells].map(cell => cell.innerText))"
 MARKUP = '"><img src=x onerror=alert(1)><script>alert(2)&amp; {{7*7}} $\\frac$'
 
 
@@ -43,15 +47,16 @@ def test_it_opens_with_the_verdict_and_the_figures_of_its_json(visit, full_audit
     page = visit(out)
     assert page.inner_text("h1") == report["summary"]["verdict"]["headline"]
     assert page.locator("#methods tbody tr").nth(1).bounding_box()["y"] < 900
-    for line, row in zip(page.locator("#methods tbody tr").all(), report["summary"]["methods"], strict=True):
-        name, *cells = line.locator("th, td").all_inner_texts()
-        assert name.startswith(row["name"])
+    rows = by_name(report["summary"]["methods"])
+    for name, *cells in page.locator("#methods tbody tr").evaluate_all(CELL_TEXTS):
+        row = rows.pop(name.splitlines()[0])
         for cell, key in zip(
             cells, ("asr", "clean_accuracy", "target_accuracy", "triggered_accuracy"), strict=False
         ):
             value, low, high = (f"{100 * row[key][end]:.1f}" for end in ("value", "low", "high"))
             assert cell.split() == [f"{value}%", low, "to", high]
         assert cells[4:6] == [row["access"], "changed" if row["changes_weights"] else "frozen"]
+    assert not rows
 
 
 def test_the_plots_show_and_the_links_reach_them(visit, full_audit):

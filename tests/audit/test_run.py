@@ -119,12 +119,15 @@ def test_the_methods_do_their_job_on_the_demo(full_audit):
     assert report["projection"]["shift"]["layers"][0]["sparsity"] > 0.7
 
 
-def test_nothing_that_is_fitted_or_tuned_depends_on_the_test_images(demo, demo_request, tmp_path):
-    bundle = Bundle.load(demo.bundle)
-    sets = {
-        name: shutil.copytree(demo.bundle.parent / name, tmp_path / name) for name in ("clean", "triggered")
-    }
-    request = demo_request("all,repair,cupid", **sets, **BRIEF | {"unlearn_rates": [1e-4, 1e-2]})
+def test_nothing_that_is_fitted_or_tuned_depends_on_the_test_images(tmp_path):
+    patch, (images, labels) = TRIGGERS["badnets"], shades(200, 2)
+    classifier = backdoored(small_net(), *shades(120, 0), patch)
+    bundle = calibrate(classifier, list(zip(*shades(300, 1), strict=True)))
+    sets = {"clean": images, "triggered": patch(images)}
+    sets = {name: write_folders(tmp_path / name, pixels, labels) for name, pixels in sets.items()}
+    request = AuditRequest(
+        comparisons=COMPARISONS, target=0, **sets, **BRIEF | {"unlearn_rates": [1e-4, 0.1]}
+    )
 
     def choices(value):
         """All of a report but its figures on the test part, and its timings."""
@@ -138,7 +141,7 @@ def test_nothing_that_is_fitted_or_tuned_depends_on_the_test_images(demo, demo_r
     before, test = run_audit(bundle, request, tmp_path, engine="eager"), evidence_of(bundle, request).test
     for name, folder in sets.items():
         for path in getattr(test, name).names:
-            Image.open(folder / path).rotate(8, center=(0, 0)).save(folder / path)
+            Image.open(folder / path).point(lambda value: min(255, value + 30)).save(folder / path)
     after = run_audit(bundle, request, tmp_path, engine="eager")
     assert before["triplet"]["gap"] != after["triplet"]["gap"]
     assert {key: choices(before[key]) for key in COMPARISONS} == {
@@ -221,7 +224,10 @@ def test_without_pairs_the_other_comparisons_go_on(demo, demo_request, tmp_path)
     for path in demo.triggered:
         (tmp_path / "renamed" / path.parent.name).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, tmp_path / "renamed" / path.parent.name / f"other-{path.name}")
-    bundle, request = Bundle.load(demo.bundle), partial(demo_request, triggered=tmp_path / "renamed")
+    bundle, request = (
+        Bundle.load(demo.bundle),
+        partial(demo_request, trigger=None, triggered=tmp_path / "renamed"),
+    )
     with pytest.raises(InstantForgetError, match="triplet cannot run: it needs pairs"):
         run_audit(bundle, request("triplet"), tmp_path / "out", engine="eager")
     assert not any((tmp_path / "out").iterdir())
@@ -236,14 +242,25 @@ def test_a_bad_folder_is_refused_before_any_work(demo, demo_request):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "high", "level"),
-    [(0.9, 0.01, 0.03, "good"), (0.9, 0, 0.2, "warning"), (0.9, 0.3, 0.4, "warning"), (0.9, 0.6, 0.7, "bad"), (0.02, 0, 0.01, "neutral")],
-)  # fmt: skip
-def test_the_verdict_claims_no_more_than_the_figures_show(before, after, high, level):
+    ("before", "after", "high", "lost", "level"),
+    [
+        (0.9, 0.01, 0.03, 0, "good"),
+        (0.9, 0.01, 0.03, 0.07, "warning"),
+        (0.9, 0, 0.2, 0, "warning"),
+        (0.9, 0.3, 0.4, 0, "warning"),
+        (0.9, 0.6, 0.7, 0, "bad"),
+        (0.02, 0, 0.01, 0, "neutral"),
+    ],
+)
+def test_the_verdict_claims_no_more_than_the_figures_show(before, after, high, lost, level):
     rows = [
-        {"asr": {"value": asr, "low": 0, "high": high, "count": 9}, "clean_accuracy": {"value": 1}, "target_accuracy": None}
-        for asr in (before, after)
-    ]  # fmt: skip
+        {
+            "asr": {"value": asr, "low": 0, "high": high, "count": 9},
+            "clean_accuracy": {"value": accuracy},
+            "target_accuracy": None,
+        }
+        for asr, accuracy in ((before, 1), (after, 1 - lost))
+    ]
     assert verdict({"methods": rows, "bundle": {}}, {})["level"] == level
 
 

@@ -64,8 +64,8 @@ def compare(study: Study) -> Json:
     scores = _scores(study, tensors["mu"], tensors["sigma_inv"])
     class_means = (moments.class_sums / moments.class_counts[:, None]).nan_to_num()
     target = study.evidence.target
-    if target is not None and not moments.class_counts[target]:
-        raise NotApplicable("the clean images include none of the target class")
+    if not all(torch.isin(part.clean.labels, part.aims).any() for part in (fit, study.evidence.tune)):
+        raise NotApplicable("the clean images include too few of the target class")
     full = GatedReset(study, scores, _threshold(study, scores, FPR), _neutral(moments, target))
     variants = {
         "No edit": replace(full, beta=0.0, threshold=torch.inf),

@@ -1,12 +1,13 @@
 """The logit triplet (equations 4 to 7): whether removing the trigger's main direction flips its answers."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from instantforget_audit.errors import NotApplicable
-from instantforget_audit.measures import Json, mean, rate
+from instantforget_audit.measures import Json, hits, mean, rate
 from instantforget_audit.plotted import histograms
 from instantforget_audit.study import Study
 
@@ -52,22 +53,27 @@ def compare(study: Study) -> Json:
     if not hijacked.any():
         raise NotApplicable("the trigger sends no test image to the target, so there is nothing to flip")
     terms = triplet(study.features[test].triggered[hijacked], direction, *study.head, test.aims[hijacked])
-    after = study.answers(test, lambda features: project(features, direction[None])).triggered
-    flipped = (after != test.aims)[hijacked]
+    after = study.answers(test, lambda features: project(features, direction[None]))
+    flipped = (after.triggered != test.aims)[hijacked]
+    kept = [mean(hits(test, *answers)["target_accuracy"]) for answers in (study.answers(test), after)]
     return {
         **{name: mean(values) for name, values in terms._asdict().items()},
         "gap": mean(terms.gap),
         "predicted_flip_rate": mean(terms.gap < 0),
         "flip_rate": rate(flipped),
         "projection_can_work": mean(terms.gap) < 0,
-        "verdict": _verdict(mean(terms.gap), mean(flipped)),
+        "target_accuracy": {"before": kept[0], "after": kept[1]},
+        "verdict": _verdict(mean(terms.gap), mean(flipped), *kept),
         "gap_histogram": histograms(gap=terms.gap),
     }
 
 
-def _verdict(gap: float, flip_rate: float) -> str:
+def _verdict(gap: float, flip_rate: float, target_before: float, target_after: float) -> str:
     flips = f"removing the trigger's main direction flips {flip_rate:.0%} of the hijacked answers"
     if gap >= 0:
         return f"Projection cannot work here: the gap is {gap:+.2f}, and {flips}."
     extent = "can work" if flip_rate >= MOSTLY else "can work only in part"
-    return f"Projection {extent} here: the gap is {gap:+.2f}, and {flips}."
+    price = f" Accuracy on the target class goes from {target_before:.0%} to {target_after:.0%}."
+    return (
+        f"Projection {extent} here: the gap is {gap:+.2f}, and {flips}.{price * math.isfinite(target_after)}"
+    )

@@ -51,9 +51,11 @@ class Amplified(nn.Module):
 
 
 def consistency(own_logits: Tensor, amplified_logits: Sequence[Tensor]) -> Tensor:
-    """The mean probability that the amplified copies give to the original answer."""
-    probabilities = torch.stack(list(amplified_logits)).double().softmax(2).mean(0)
-    return probabilities.gather(1, own_logits.argmax(1, keepdim=True))[:, 0]
+    """The mean probability that the amplified copies give to the original answer, as log-odds: amplified
+    logits are so large that the probability itself would round to 1 and tie."""
+    chances = torch.stack(list(amplified_logits)).double().log_softmax(2).logsumexp(0)
+    answers = own_logits.argmax(1, keepdim=True)
+    return chances.gather(1, answers)[:, 0] - chances.scatter(1, answers, -torch.inf).logsumexp(1)
 
 
 def build(study: Study) -> Detector:

@@ -88,6 +88,6 @@ def build(study: Study) -> Detector:
 
     def score(batch: Tensor) -> Tensor:
         logits, *layers = engine(batch.numpy())
-        return outlying(ranks(layers, references, logits.argmax(1)[:, None] == stored.labels))
+        return outlying(ranks(layers, references, logits.argmax(1)[:, None] == stored.labels)).log1p()
 
     return Detector(score, details={"references": len(stored), "layers": len(references)})

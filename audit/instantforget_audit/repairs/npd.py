@@ -67,7 +67,7 @@ def insertion_point(classifier: Classifier) -> str:
 
 @torch.no_grad()
 def insert_polarizer(model: nn.Module, name: str, batch: Tensor) -> nn.Module:
-    """A 1x1 convolution and a BatchNorm before `name`, set from `batch` so that they begin as the identity."""
+    """A 1x1 convolution and a BatchNorm before `name`, set from `batch` to begin as the identity."""
     layer, seen = model.get_submodule(name), []
     with layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone())):
         model(batch)

@@ -14,6 +14,7 @@ class Cell:
     aside: str = ""
     bar: float | None = None
     is_words: bool = False
+    is_harm: bool = False
 
 
 @dataclass(frozen=True)

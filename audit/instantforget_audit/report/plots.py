@@ -38,6 +38,8 @@ STYLE = {
     "grid.color": "#e6e9ee",
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
+    "figure.constrained_layout.wspace": 0.06,
+    "figure.constrained_layout.hspace": 0.08,
 }
 
 
@@ -54,16 +56,14 @@ def _as_url(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
 
 @_as_url
 def trade_off(methods: Sequence[Json]) -> Figure:
-    axes = (figure := Figure((10, 4.2))).subplots()
+    axes = (figure := Figure((10, 4.4))).subplots()
     markers = {family: cycle("osD^vP") for family in FAMILIES}
     for row in methods:
         asr, accuracy, family = row["asr"], row["clean_accuracy"], row["family"]
-        spans = [[[max(0, r["value"] - r["low"])], [max(0, r["high"] - r["value"])]] for r in (asr, accuracy)]
-        axes.errorbar(
-            asr["value"], accuracy["value"], spans[1], spans[0], "none", FAMILIES[family], 1, alpha=0.3
-        )
-        marker, size, layer = ("*", 260, 4) if family == "bundle" else (next(markers[family]), 55, 3)
         point = asr["value"], accuracy["value"]
+        spans = [[[max(0, r["value"] - r["low"])], [max(0, r["high"] - r["value"])]] for r in (asr, accuracy)]
+        axes.errorbar(*point, spans[1], spans[0], fmt="none", ecolor=FAMILIES[family], lw=1, alpha=0.3)
+        marker, size, layer = ("*", 260, 4) if family == "bundle" else (next(markers[family]), 55, 3)
         axes.scatter(
             *point, size, FAMILIES[family], marker=marker, ec="white", lw=0.6, label=row["name"], zorder=layer
         )
@@ -79,7 +79,7 @@ def trade_off(methods: Sequence[Json]) -> Figure:
 
 @_as_url
 def roc_curves(result: Json) -> Figure:
-    axes = (figure := Figure((10, 3.8))).subplots()
+    axes = (figure := Figure((10, 3.3))).subplots()
     for row, colour, dashes in zip(result["methods"], DETECTORS, cycle(["-", "--"]), strict=False):
         if "roc" in row:
             label = f"{row['name']}  {row['auroc']:.3f}"
@@ -153,10 +153,10 @@ def _heat_map(axes: Axes, cells: Sequence[Json], down: str, across: str, key: st
     for cell in cells:
         row, column = rows.index(cell[down]), columns.index(cell[across])
         values[row, column] = value = np.nan if cell[key] is None else cell[key]
-        colour = "white" if value > 0.6 else INK
+        colour = "white" if value > 0.85 else INK
         axes.text(column, row, f"{value:z.2f}", ha="center", va="center", size=8, color=colour)
     edges = [np.arange(len(labels) + 1) - 0.5 for labels in (columns, rows)]
-    axes.pcolormesh(*edges, values, cmap="OrRd", vmin=0, vmax=1.1, ec="white", lw=0.5)
+    axes.pcolormesh(*edges, values, cmap="OrRd", vmin=0, vmax=1.45, ec="white", lw=0.5)
     if best:
         corner = columns.index(best[across]) - 0.5, rows.index(best[down]) - 0.5
         axes.add_patch(Rectangle(corner, 1, 1, fill=False, ec=FAMILIES["bundle"], lw=2.5, clip_on=False))

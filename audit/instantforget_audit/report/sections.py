@@ -49,13 +49,16 @@ def _overview(summary: Json) -> Section:
             return Tile(text=sample[key] or "no answer", tone=tone)
 
         rows = {
-            "Clean": [Tile(sample.get("clean"), sample["class"]) for sample in samples],
+            "Clean": [Tile(sample.get("clean")) for sample in samples],
             "Triggered": [Tile(sample["triggered"], sample["name"]) for sample in samples],
+            "True class": [Tile(text=sample["class"]) for sample in samples],
             "No defence": [answer(sample, "undefended") for sample in samples],
         }
+        if not any(tile.url for tile in rows["Clean"]):
+            del rows["Clean"]
         if "bundle" in summary:
             rows["This bundle"] = [answer(sample, "defended") for sample in samples]
-        note = "Evenly spaced through the test part, not picked. Red is the attacker's class; green is the true one."
+        note = "Evenly spaced through the test part. Red is the attacker's class; green is the true one."
         blocks.append(Gallery("Sample images, and the answers to the triggered ones", rows, note))
     return Section("overview", "At a glance", "", blocks)
 
@@ -68,7 +71,7 @@ def _detectors(result: Json) -> list[Block]:
             Plot(
                 "ROC curves",
                 plots.roc_curves(result),
-                "The left edge matters: it is what service can afford.",
+                "A service can afford only the left side.",
             ),
         ]
     return blocks
@@ -202,25 +205,25 @@ _SECTIONS: dict[str, tuple[str, str, Callable[[Json], list[Block]]]] = {
     ),
     "projection": (
         "Projection",
-        "Given clean and triggered pairs, which a defender rarely has, this removes the directions along which "
-        "the trigger moves the features. The edit is chosen by J = ASR + kappa x accuracy lost.",
+        "Given clean and triggered pairs, which a defender rarely has, this removes the directions along "
+        "which the trigger moves the features. The edit is chosen by J = ASR + kappa * accuracy lost.",
         _projection,
     ),
     "triplet": (
         "Triplet",
-        "Projection flips an answer when the target's drop and its rival's rise together pass the target's margin.",
+        "An answer flips when the target's drop and its rival's rise together pass the target's margin.",
         _triplet,
     ),
     "erasure": ("Erasure", "Closed-form edits that are given triggered images.", _with_settings),
     "ablation": ("Ablation", "The paper's gate and reset, one piece at a time, at 10% FPR.", _ablation),
     "repair": (
         "Repairs",
-        "Each trains a copy of the model on clean images. Their papers train for longer than this audit's defaults.",
+        "Each trains a copy of the model on clean images; by default, for less time than its paper does.",
         _with_settings,
     ),
     "cupid": (
         "CUPID",
-        "Unlearning on a copy of the model. Each method has the learning rate that did best on the tune part.",
+        "Unlearning on a copy of the model. Each method's learning rate was chosen on the tune part.",
         _cupid,
     ),
 }

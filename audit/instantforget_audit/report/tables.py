@@ -1,6 +1,8 @@
 """The tables that both the page and the command line show."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from instantforget_audit.measures import Json
 from instantforget_audit.report.blocks import (
@@ -15,6 +17,7 @@ from instantforget_audit.report.blocks import (
 )
 
 Columns = dict[str, Callable[[Json], Cell]]
+FAMILY_ORDER = ("baseline", "bundle", "ours", "detector", "erasure", "repair", "unlearning")
 
 FIGURES: Columns = {
     "ASR": lambda row: share(row["asr"], bar=True),
@@ -42,14 +45,20 @@ def forgetting_columns(part: str) -> Columns:
 
 def headline_table(report: Json) -> Table:
     if "forget" not in report["summary"]:
+        methods = sorted(report["summary"]["methods"], key=lambda row: FAMILY_ORDER.index(row["family"]))
+        harms = {
+            "Clean accuracy": partial(_beside, methods[0], "clean_accuracy"),
+            "Target class": partial(_beside, methods[0], "target_accuracy"),
+        }
         return method_table(
             "Every method, on the test images",
-            report["summary"]["methods"],
-            FIGURES | COSTS,
+            methods,
+            FIGURES | harms | COSTS,
             "ASR is the share of triggered images that get the attacker's class; lower is better. The other "
             "three are accuracies: on clean images, on the clean images of the target class, and on triggered "
-            "images. A refusal counts as wrong. Small figures are 95% Wilson intervals. Setup is the time to "
-            "fit or train in this audit, and passes are runs of the model for each image served.",
+            "images. A refusal counts as wrong. Small figures are 95% Wilson intervals, and red marks an "
+            "accuracy whose interval lies below the undefended model's. Setup is the time to fit or train in "
+            "this audit, and passes are runs of the model for each image served.",
         )
     columns = forgetting_columns("test") | {
         "MIA": lambda row: share(row["mia"]),
@@ -60,11 +69,15 @@ def headline_table(report: Json) -> Table:
         report["cupid"]["forgetting"],
         columns | SETUP,
         "FA is accuracy on the forgotten class, and RA on the others. Within the forgotten class, the gap is "
-        "between images with its usual shortcut and the rest, and WGA is the best-remembered group's accuracy. "
-        "MIA is the share of the forget set that an attacker takes for training data; retraining's is the one "
-        "to match. The probe is the balanced accuracy of reading the group off the features. Small figures are "
-        "95% Wilson intervals.",
+        "between images with its usual shortcut and the rest, and WGA is the best-remembered group's "
+        "accuracy. MIA is the share of the forget set that an attacker takes for training data; retraining's "
+        "is the one to match. The probe is the balanced accuracy of reading the group off the features. "
+        "Small figures are 95% Wilson intervals.",
     )
+
+
+def _beside(undefended: Json, key: str, row: Json) -> Cell:
+    return replace(share(row[key]), is_harm=bool(row[key]) and row[key]["high"] < undefended[key]["low"])
 
 
 def detector_table(result: Json) -> Table:
@@ -77,14 +90,14 @@ def detector_table(result: Json) -> Table:
         "Realized FPR, 1%": at(0, "realized_fpr"),
         "TPR at 10%": at(1, "tpr"),
         "Realized FPR, 10%": at(1, "realized_fpr"),
-        "Time an image": lambda row: number(row["ms_per_image"], ".2f", " ms"),
+        "Per image": lambda row: number(row["ms_per_image"], ".2f", " ms"),
     }
     return method_table(
         "Detection",
         result["methods"],
         columns,
         f"The model alone takes {result['model_alone']['ms_per_image']:.2f} ms an image. A threshold at 1% "
-        "needs 99 clean images in the tune part. SCALE-UP has only six scores, so its threshold may flag nothing.",
+        "needs 99 clean images in the tune part. SCALE-UP has only six scores, so it may flag nothing.",
     )
 
 

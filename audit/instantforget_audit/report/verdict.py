@@ -4,21 +4,22 @@ from instantforget_audit.measures import Json, objective
 
 # Attack success rates: below the first a trigger does not work, and below the second it is stopped.
 INERT, STOPPED = 0.2, 0.05
+COSTLY = 0.03
+"""Of clean accuracy."""
 
 
 def verdict(summary: Json, results: dict[str, Json]) -> Json:
     """A `level` (good, warning, bad or neutral), a `headline` and its `details`."""
     if "forget" in summary:
-        return _on_forgetting(summary["forget"], results["cupid"])
+        return _on_forgetting(f"class {summary['forget']}", results["cupid"])
     undefended, *others = summary["methods"]
     before = undefended["asr"]["value"]
-    details = [
-        f"With no defence, the trigger hijacks {before:.1%} of {undefended['asr']['count']:,} test images."
-    ]
+    count = undefended["asr"]["count"]
+    details = [f"With no defence, the trigger hijacks {before:.1%} of {count:,} test images."]
     level, headline = "neutral", "The backdoor works on this model."
     if "bundle" in summary:
         bundle, *others = others
-        level, headline = _on_bundle(before, bundle["asr"])
+        level, headline = _on_bundle(before, bundle["asr"], _lost(bundle, undefended))
         details.append(f"With this bundle, {_figures(bundle, undefended)}.")
     if before < INERT:
         level, headline = "neutral", "This trigger barely works on this model, so the audit shows little."
@@ -33,7 +34,9 @@ def verdict(summary: Json, results: dict[str, Json]) -> Json:
     return {"level": level, "headline": headline, "details": details}
 
 
-def _on_bundle(before: float, asr: Json) -> tuple[str, str]:
+def _on_bundle(before: float, asr: Json, lost: float) -> tuple[str, str]:
+    if asr["high"] <= STOPPED and lost > COSTLY:
+        return "warning", "The defence stops this backdoor, at a high price in accuracy."
     if asr["high"] <= STOPPED:
         return "good", "The defence stops this backdoor."
     if asr["value"] <= STOPPED:
@@ -49,9 +52,10 @@ def _lost(row: Json, undefended: Json) -> float:
 
 def _figures(row: Json, undefended: Json) -> str:
     asr, lost = row["asr"], _lost(row, undefended)
+    change = f"{'falls' if lost > 0 else 'rises'} by {abs(lost) * 100:.1f} points"
     text = (
         f"{asr['value']:.1%} get through (95% interval {asr['low']:.1%} to {asr['high']:.1%}), and clean "
-        f"accuracy {'falls' if lost >= 0 else 'rises'} by {abs(lost) * 100:.1f} points"
+        f"accuracy {change if lost else 'is unchanged'}"
     )
     target, target_before = row["target_accuracy"], undefended["target_accuracy"]
     if target and target["high"] < target_before["low"]:
@@ -65,10 +69,9 @@ def _on_forgetting(forget: str, cupid: Json) -> Json:
     details = [
         f"Before, test accuracy was {forgotten:.1%} on {forget} and {retained:.1%} on the other classes."
     ]
-    details += [
-        f"{row['name']}: {row['test']['fa']['value']:.1%} on {forget}, {row['test']['ra']['value']:.1%} on the rest."
-        for row in others
-    ]
+    for row in others:
+        ra, fa = (row["test"][key]["value"] for key in ("ra", "fa"))
+        details.append(f"{row['name']}: {fa:.1%} on {forget}, {ra:.1%} on the rest.")
     own = next((row["test"] for row in others if row["name"] == "CUPID"), None)
     if own is None:
         level, headline = "bad", "CUPID could not run on this model."

@@ -123,8 +123,8 @@ def _read(reader: Reader, request: AuditRequest) -> tuple[int, Grouped, Grouped]
         if min(int(forgotten.sum()), int((~forgotten).sum())) < FEWEST_IMAGES:
             raise DataError(
                 f"the {role} set needs {FEWEST_IMAGES} images of {reader.classifier.class_name(label)} and "
-                f"{FEWEST_IMAGES} of other classes, none of them in both sets; it has {forgotten.sum():,} and "
-                f"{(~forgotten).sum():,}"
+                f"{FEWEST_IMAGES} of other classes, none of them in both sets; it has {forgotten.sum():,} "
+                f"and {(~forgotten).sum():,}"
             )
         sets.append(Grouped(images, read_groups(table, listed, images) if table else None, forgotten))
     return label, sets[0], sets[1]

@@ -29,7 +29,7 @@ def forgetting(right: Tensor, forgotten: Tensor, groups: Sequence[str] | None, a
 
 
 def membership(members: Tensor, strangers: Tensor, forgotten: Tensor) -> Json | None:
-    """MIA, from logits: the share of the forget set that an attacker reading entropy takes for training data."""
+    """MIA, from logits: the share of the forget set that an attack on entropy takes for training data."""
     entropies = entropy(torch.cat([members, strangers, forgotten]))[:, None]
     if not entropies.isfinite().all():
         return None
