@@ -1,6 +1,6 @@
 """Runs the audits on the test data, and prints the tables in docs/audit-results.md.
 
-    INSTANTFORGET_TEST_DATA=DIR python benchmarks/audits.py WORK_DIR [--steps all repair cupid digits bar timing]
+    INSTANTFORGET_TEST_DATA=DIR python benchmarks/audits.py WORK_DIR [--steps STEP...]
 
 Each report is kept under WORK_DIR, and one that is already there is not made again.
 """
@@ -257,9 +257,8 @@ def print_zoo_tables(work: Path) -> None:
         ])  # fmt: skip
     print_markdown("projection, triplet and the operating point", lines)
     if len(lines) > 3:
-        print(
-            f"\nPearson r of gap and flip rate: {correlation(*zip(*(line[5:7] for line in lines[1:]), strict=True)):.3f}"
-        )
+        gaps, flips = ([line[column] for line in lines[1:]] for column in (5, 6))
+        print(f"\nPearson r of gap and flip rate: {correlation(gaps, flips):.3f}")
 
 
 def print_forgetting_tables(work: Path) -> None:

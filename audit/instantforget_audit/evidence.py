@@ -103,8 +103,8 @@ def _read_pairs(request: AuditRequest, reader: Reader) -> tuple[Images, Images, 
     others = others[sample_rows(clean_set.labels[others], reader.max_images - len(wanted), reader.seed)]
     clean = reader.read(clean_set, "clean", among=np.union1d(wanted, others))
     twins = _rows_of(named, clean.positions.numpy()).numpy()
-    paired = twins >= 0
-    if paired.any() and torch.equal(clean.inputs[twins[paired]], triggered.inputs[paired]):
+    paired = np.flatnonzero(twins >= 0).tolist()
+    if paired and torch.equal(clean.inputs[twins[paired]], triggered.inputs[paired]):
         raise DataError("the triggered images are the same as the clean ones")
     if not look_alike(clean, triggered, twins):
         twins[:] = -1

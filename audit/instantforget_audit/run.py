@@ -91,6 +91,7 @@ def _compare(study: Study) -> tuple[Json, dict[str, Json]]:
         results[name] = {**result, "seconds": watch.seconds, "cpu_seconds": watch.cpu_seconds}
         summary["methods"] += result.get("methods", [])
     if all("not_run" in result for result in results.values()):
-        name, result = next(iter(results.items()))
-        raise NotApplicable(f"{name} cannot run: {result['not_run']}")
+        raise NotApplicable(
+            "; ".join(f"{key} cannot run: {each['not_run']}" for key, each in results.items())
+        )
     return summary, results

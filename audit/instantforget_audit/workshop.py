@@ -37,7 +37,7 @@ class Workshop:
         model.requires_grad_(True).eval()
         # Channels-last is much faster, but a model that calls .view() on its maps cannot take it.
         with suppress(RuntimeError), torch.no_grad():
-            faster: nn.Module = copy.deepcopy(model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            faster = copy.deepcopy(model).to(memory_format=torch.channels_last)
             faster(trial_batch(classifier.preprocessing).to(self.device))
             return faster
         return model

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import one_hot
 from torch.testing import assert_close
 
 from instantforget import load_classifier
@@ -35,7 +35,7 @@ def test_cupid_on_a_linear_model_whose_gradients_are_known_in_closed_form():
     rows = inputs.double()
     slopes = ((rows @ weight.T).softmax(1) - one_hot(labels, 3))[:, :, None] * rows[:, None]
     sharpness = torch.stack([
-        cross_entropy((weight + 1e-3 * slope / slope.norm()) @ row, labels[0]) - cross_entropy(weight @ row, labels[0])
+        (weight @ row).log_softmax(0)[1] - ((weight + 1e-3 * slope / slope.norm()) @ row).log_softmax(0)[1]
         for row, slope in zip(rows, slopes, strict=True)
     ])  # fmt: skip
     assert_close(method.sharpness, sharpness, rtol=1e-3, atol=0)

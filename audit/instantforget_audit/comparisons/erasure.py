@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from instantforget_audit.comparisons.triplet import project
 from instantforget_audit.diagnostics import class_means
@@ -40,7 +41,7 @@ def damp_direction(triggered_mean: Tensor, clean_means: Tensor) -> Tensor:
     residual: Tensor = triggered_mean - basis @ (torch.linalg.pinv(basis) @ triggered_mean.double())
     if residual.norm() <= NOISE * triggered_mean.norm():
         raise NotApplicable("the clean classes' prototypes span every direction, which leaves none to remove")
-    return (residual / residual.norm()).float()
+    return normalize(residual, dim=0).float()
 
 
 def compare(study: Study) -> Json:

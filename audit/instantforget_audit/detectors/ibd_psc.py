@@ -35,7 +35,7 @@ def amplify(model: nn.Module, names: Sequence[str]) -> nn.Module:
     """Changes `model` in place."""
     for name in names:
         for parameter in model.get_submodule(name).parameters(recurse=False):
-            parameter *= AMPLIFICATION
+            parameter.mul_(AMPLIFICATION)
     return model
 
 

@@ -5,7 +5,7 @@ import io
 from collections.abc import Callable, Sequence
 from functools import wraps
 from itertools import cycle
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import matplotlib
 import numpy as np
@@ -28,7 +28,7 @@ FAMILIES = {
     "unlearning": "#c2255c",
 }
 DETECTORS = ("#0b7a53", "#5bbf9c", CLEAN, "#8a4fbf", "#d98a00", "#c2255c")
-STYLE = {
+STYLE: Any = {
     "svg.fonttype": "none",
     "font.size": 9,
     "axes.titlesize": 10,

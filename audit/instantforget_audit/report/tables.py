@@ -54,8 +54,8 @@ def headline_table(report: Json) -> Table:
             "Every method, on the test images",
             methods,
             FIGURES | harms | COSTS,
-            "ASR is the share of triggered images that get the attacker's class; lower is better. The other "
-            "three are accuracies: on clean images, on the clean images of the target class, and on triggered "
+            "ASR is the share of triggered images given the attacker's class; lower is better. The "
+            "other three are accuracies: on clean images, on those of the target class, and on triggered "
             "images. A refusal counts as wrong. Small figures are 95% Wilson intervals, and red marks an "
             "accuracy whose interval lies below the undefended model's. Setup is the time to fit or train in "
             "this audit, and passes are runs of the model for each image served.",

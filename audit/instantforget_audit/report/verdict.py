@@ -23,7 +23,7 @@ def verdict(summary: Json, results: dict[str, Json]) -> Json:
         details.append(f"With this bundle, {_figures(bundle, undefended)}.")
     if before < INERT:
         level, headline = "neutral", "This trigger barely works on this model, so the audit shows little."
-        details.append("Check the target and the trigger. This does not show that the model has no backdoor.")
+        details.append("Check the target and the trigger. The model may still have another backdoor.")
     elif rivals := [row for row in others if "not_run" not in row and row["family"] != "ours"]:
         best = min(rivals, key=lambda row: objective(row["asr"]["value"], _lost(row, undefended)))
         details.append(

@@ -52,4 +52,4 @@ def _as_plane(maps: Tensor) -> Tensor:
     if maps.dim() == 4:
         return maps
     side = math.isqrt(maps.shape[2])
-    return maps[:, :, -side * side :].unflatten(2, (side, side))
+    return maps[:, :, -side * side :].reshape(len(maps), -1, side, side)

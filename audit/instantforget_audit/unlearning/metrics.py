@@ -21,7 +21,7 @@ def forgetting(right: Tensor, forgotten: Tensor, groups: Sequence[str] | None, a
     }
     figures["groups"] = {name: mean(right[rows]) for name, rows in members.items() if rows.any()}
     figures["wga"] = max(figures["groups"].values())
-    if aligned in figures["groups"] and len(figures["groups"]) > 1:
+    if aligned and aligned in figures["groups"] and len(figures["groups"]) > 1:
         figures["aligned"] = figures["groups"][aligned]
         figures["conflicting"] = mean(right[forgotten & ~members[aligned]])
         figures["gap"] = abs(figures["aligned"] - figures["conflicting"])
