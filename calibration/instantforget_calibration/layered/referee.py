@@ -49,7 +49,7 @@ def _published(spec: str) -> tuple[nn.Module, Mapping[str, Any]]:
             from transformers import AutoModelForImageClassification
 
             name, _, revision = recipe.name.partition("@")
-            with huggingface._quiet():
+            with huggingface.quiet():
                 module = AutoModelForImageClassification.from_pretrained(
                     name, revision=revision or None, trust_remote_code=False, dtype=torch.float32
                 )

@@ -88,7 +88,7 @@ def build_fitted(recipe: ModelRecipe, checkpoint: Checkpoint, *, key: str | None
         if isinstance(part, dict) and part.get("model_type") not in (None, _model_type(known[name])):
             raise ModelError(f"{recipe.spec}: {name} of type {part['model_type']!r} is not supported.")
     try:
-        with _quiet():
+        with quiet():
             config = config_class(**{**settings, "return_dict": True})
             config.num_labels = len(max(heads, key=torch.Tensor.dim))
             module, report = model_class.from_pretrained(
@@ -107,6 +107,7 @@ def build_fitted(recipe: ModelRecipe, checkpoint: Checkpoint, *, key: str | None
         unexpected=sorted(report["unexpected_keys"]),
         reshaped=report["mismatched_keys"],
     )
+    module.loss_type = "ForImageClassification"  # Unused, but tracing reads it, and warns if it is unset.
     result: nn.Module = module
     return result
 
@@ -141,7 +142,7 @@ def _safe(value: Any) -> Any:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     from transformers.utils import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -205,7 +206,7 @@ def _preprocessing(settings: Mapping[str, Any], model_type: str) -> dict[str, An
     name = name.replace("FeatureExtractor", "ImageProcessor").removesuffix("Fast")
     if not name.endswith("ImageProcessor") or not hasattr(transformers, name):
         return {}
-    with _quiet():
+    with quiet():
         try:
             processor = getattr(transformers, name).from_dict(_safe(settings))
             steps = _processor_steps(processor)
