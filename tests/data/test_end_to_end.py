@@ -106,8 +106,8 @@ def test_a_resnet50_with_1000_classes_calibrates_on_photographs_and_serves(
     shared_data, start_server, tmp_path
 ):
     photographs = shared_data / "data/bar-test.parquet"
-    # Half the model's own size, for a quarter of the time.
-    options = ["--model", "hf:microsoft/resnet-50", "--size", "112", "--data", photographs, "--out", "bundle"]
+    # Far below the model's own size, to be quick; its head and features are as wide as ever.
+    options = ["--model", "hf:microsoft/resnet-50", "--size", "64", "--data", photographs, "--out", "bundle"]
     command = [sys.executable, "-m", "instantforget_cli", "calibrate", *options]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr

@@ -118,6 +118,14 @@ def test_the_normalizer_matches_torchvision_when_exported():
     torch.testing.assert_close(normalizer(torch.from_numpy(BATCH)), torch.stack(expected))
 
 
+@pytest.mark.parametrize("preprocessing", [RGB, GREY])
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_model_can_view_its_feature_maps(preprocessing, count):
+    inputs = preprocessing.normalizer()(torch.zeros(count, *preprocessing.input_shape, dtype=torch.uint8))
+    maps = torch.nn.Conv2d(preprocessing.channels, 4, 3)(inputs)
+    assert maps.view(count, -1).shape == (count, 4 * 6 * 8)
+
+
 @pytest.mark.parametrize("preprocessing", [RGB, GREY, CLOUD, Preprocessing(size=(4, 4), resize=(5, 6))])
 def test_preprocessing_survives_json(preprocessing):
     assert Preprocessing.model_validate_json(preprocessing.model_dump_json()) == preprocessing

@@ -170,7 +170,8 @@ class Normalizer(nn.Module):
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         if self.images:
             # Contiguous, because many models call .view() on feature maps that inherit this layout.
-            inputs = inputs.permute(0, 3, 1, 2).contiguous()
+            # A copy, because with one channel .contiguous() would leave the strides as they are.
+            inputs = inputs.permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format)
         return (inputs.float() - self.mean) / self.std
 
 
