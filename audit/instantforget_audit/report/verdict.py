@@ -27,7 +27,7 @@ def verdict(summary: Json, results: dict[str, Json]) -> Json:
     elif rivals := [row for row in others if "not_run" not in row and row["family"] != "ours"]:
         best = min(rivals, key=lambda row: objective(row["asr"]["value"], _lost(row, undefended)))
         details.append(
-            f"The best alternative is {best['name']} (it needs {best['access']}): {_figures(best, undefended)}."
+            f"The best alternative is {best['name']} (needs {best['access']}): {_figures(best, undefended)}."
         )
     if "verdict" in results.get("triplet", {}):
         details.append(results["triplet"]["verdict"])

@@ -17,7 +17,7 @@ MOST_SHIFT = 2
 
 
 def write_coloured_digits(
-    folder: Path, *, train: int = 5000, test: int = 2000, conflicting: float = 0.02, seed: int = 0
+    folder: Path, *, train: int = 5000, test: int = 2000, conflicting: float = 0.05, seed: int = 0
 ) -> None:
     """Writes the class folders `train` and `test`, and their groups as `train.csv` and `test.csv`.
 
