@@ -52,10 +52,14 @@ class Predictor:
     >>> predictor.predict(["cat.jpg"])[0].class_name
     """
 
-    def __init__(self, bundle: Bundle, *, engine: str = "auto", threads: int | None = None) -> None:
+    def __init__(
+        self, bundle: Bundle, *, engine: str = "auto", threads: int | None = None, lanes: int = 1
+    ) -> None:
         self.bundle = bundle
         self.preprocessing = bundle.manifest.preprocessing
-        self.engine = start_engine(bundle.guard.assessor, self.preprocessing, engine, threads=threads)
+        self.engine = start_engine(
+            bundle.guard.assessor, self.preprocessing, engine, threads=threads, lanes=lanes
+        )
         self._referee = bundle.referee and start_engine(
             bundle.referee, self.preprocessing, engine, threads=threads
         )

@@ -52,23 +52,29 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
             "class_means": torch.stack(means, 1).float(),
         }
 
+    def support(rows: Tensor) -> Tensor:
+        return classes[rows].bincount(minlength=num_classes)
+
     def cross_fitted(folds: Iterator[Tensor]) -> tuple[Tensor, Tensor]:
-        """Each image's evidence from a gate that never saw it, and its class's unfamiliarity there."""
+        """Each image's evidence from a gate that never saw it, and how many of its class that gate saw."""
         evidence = torch.empty(count, 2 * len(widths) + 2, dtype=torch.float64)
-        unfamiliar = torch.empty(count, dtype=torch.float64)
+        known = torch.empty_like(predicted)
         for held in folds:
             evidence[held] = Evidence(evidence_tensors(~held))(
                 sample.summaries[held], predicted[held]
             ).double()
-            unfamiliar[held] = _unfamiliarity(classes[~held], num_classes)[predicted[held]]
-        return evidence, unfamiliar
+            known[held] = support(~held)[predicted[held]]
+        return evidence, known
 
-    evidence, unfamiliar = cross_fitted(folds_by_class(classes))
+    everything = torch.ones(count, dtype=torch.bool)
+    evidence, known = cross_fitted(folds_by_class(classes))
     strangers = None
-    if classes.bincount(minlength=num_classes).min() < RARE:
+    if (known == 0).sum() >= SPREAD_PRIOR:  # With many classes, every fold lacks plenty of them.
+        strangers = evidence[known == 0]
+    elif support(everything).min() < RARE:
         # Hiding whole classes shows how clean images of a class that calibration lacks will look.
         strangers = cross_fitted(folds_by_class(predicted, whole=True))[0]
-    by_class = _ClassAverages(predicted, unfamiliar, _unfamiliarity(classes, num_classes))
+    by_class = _ClassAverages(predicted, known, support(everything))
     offsets = by_class(evidence, strangers, prior=OFFSET_PRIOR)
     residuals = evidence - offsets[predicted]
     weights, head_starts = _alarms(views, residuals)
@@ -84,7 +90,7 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
         strangers = (loudest(strangers - strangers.mean(0)) - usual_score).relu().square()
     spreads = by_class(excess, strangers, prior=SPREAD_PRIOR)[:, 0].clamp(min=excess.mean() / 4)
     return {
-        **evidence_tensors(torch.ones_like(classes, dtype=torch.bool)),
+        **evidence_tensors(everything),
         "alarm_weights": weights,
         "alarm_offsets": offsets @ weights - head_starts + usual_score,
         "class_gains": ((excess.mean() + TINY) / (spreads + TINY)).sqrt(),
@@ -93,28 +99,31 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
 
 @dataclass(frozen=True)
 class _ClassAverages:
-    """Averages values per predicted class, falling back on classes that are as unfamiliar."""
+    """Averages values per predicted class, falling back on classes with as few images."""
 
     predicted: Tensor
-    unfamiliar: Tensor
-    """Per image: its class's unfamiliarity to the gate that scored it."""
-    unfamiliarity: Tensor
-    """Per class: its unfamiliarity to the final gate."""
+    known: Tensor
+    """Per image: how many of its class were known to the gate that scored it."""
+    support: Tensor
+    """Per class: how many are known to the final gate."""
 
     def __call__(self, values: Tensor, strangers: Tensor | None, *, prior: int) -> Tensor:
+        # First a line from a common class to an unseen one, along the share of the mean that is guessed.
         stranger = (values if strangers is None else strangers).mean(0)
-        # Least squares for `usual` in: value = lerp(usual, stranger, unfamiliar).
-        familiar = 1 - self.unfamiliar
-        usual = stranger + familiar @ (values - stranger) / (familiar.square().sum() + 1)
-        residuals = values - usual.lerp(stranger, self.unfamiliar[:, None])
-        expected = usual.lerp(stranger, self.unfamiliarity[:, None])
-        own = torch.zeros_like(expected).index_add_(0, self.predicted, residuals)
-        return expected + own / (self.predicted.bincount(minlength=len(own))[:, None] + prior)
+        learned = self.known.double() / (self.known + 1)
+        slope = learned @ (values - stranger) / (learned.square().sum() + 1)
+        residuals = values - stranger - learned[:, None] * slope
+        expected = stranger + (self.support / (self.support + 1))[:, None] * slope
+        # Then what the line misses for each small count, and last what is left for each class.
+        by_count = _shrunk_means(residuals, self.known.clamp(max=RARE), RARE + 1, prior)
+        residuals -= by_count[self.known.clamp(max=RARE)]
+        by_class = _shrunk_means(residuals, self.predicted, len(self.support), prior)
+        return expected + by_count[self.support.clamp(max=RARE)] + by_class
 
 
-def _unfamiliarity(classes: Tensor, num_classes: int) -> Tensor:
-    """The share of each class's mean that is guessed: 1 for an unseen class, near 0 for a common one."""
-    return 1 / (classes.bincount(minlength=num_classes).double() + 1)
+def _shrunk_means(values: Tensor, groups: Tensor, count: int, prior: int) -> Tensor:
+    sums = values.new_zeros(count, values.shape[1]).index_add_(0, groups, values)
+    return sums / (groups.bincount(minlength=count)[:, None] + prior)
 
 
 def _alarms(views: Sequence[View], residuals: Tensor) -> tuple[Tensor, Tensor]:
