@@ -31,6 +31,8 @@ def create_app(settings: Settings) -> FastAPI:
         redoc_url=None,
     )
     app.state.service = service
+    # The hot route is matched first, and skips FastAPI's per-request machinery; its router describes it.
+    app.add_route("/v1/predict", predict.predict, methods=["POST"])
     for routes in predict, health, inference_protocol, streams, models, quarantine, audits:
         app.include_router(routes.router)
     for kind in ANSWERED_ERRORS:

@@ -20,6 +20,7 @@ from instantforget_service.app import create_app
 from instantforget_service.errors import ConfigurationError
 from instantforget_service.logs import configure_logs
 from instantforget_service.metrics.scrape import MULTIPROCESS_FOLDER
+from instantforget_service.serving.pool import return_memory
 from instantforget_service.settings import Settings
 
 WORKER_SETTINGS = "INSTANTFORGET_WORKER_SETTINGS"
@@ -78,10 +79,11 @@ def check_exposure(settings: Settings) -> None:
 
 
 def _long_lived_app(settings: Settings) -> FastAPI:
-    app = create_app(settings)
-    # Otherwise every full collection walks all of torch's objects, while requests wait.
-    gc.collect()
+    # Otherwise every full collection walks all of torch's objects, while requests wait. The models come
+    # after, because a frozen one could never be freed.
     gc.freeze()
+    app = create_app(settings)
+    return_memory()
     return app
 
 

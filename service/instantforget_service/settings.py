@@ -31,7 +31,8 @@ class Settings(BaseSettings):
     keys: Path | None = None
     allow_anonymous: bool = False
 
-    max_batch: int = Field(32, ge=1)
+    max_batch: int | None = Field(None, ge=1)
+    """By default, what suits the engine."""
     max_queue: int = Field(512, ge=1)
     """Inputs being decoded, waiting or running, per model and worker."""
     max_images: int = Field(256, ge=1)

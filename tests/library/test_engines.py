@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -89,3 +90,18 @@ print([name for name, module in sys.modules.items() if name.startswith("openvino
 
     assert result.stdout == "OpenVINO\n[]\n", result.stderr
     assert not (tmp_path / "intel").exists()
+
+
+class Doubling(nn.Module):
+    def forward(self, inputs):
+        return (inputs * 2,)
+
+
+def test_batches_side_by_side_each_get_their_own_outputs():
+    engine = start_engine(Doubling(), VECTORS, "openvino-float32", lanes=2)
+    batches = [np.full((1 + number % 5, 4), number, np.float32) for number in range(500)]
+
+    with ThreadPoolExecutor(6) as threads:
+        outputs = list(threads.map(engine, batches))
+
+    assert all(np.array_equal(output, 2 * batch) for (output,), batch in zip(outputs, batches, strict=True))

@@ -24,13 +24,18 @@ log = logging.getLogger(__name__)
 
 
 def start_engine(
-    module: nn.Module, preprocessing: Preprocessing, name: str = "auto", *, threads: int | None = None
+    module: nn.Module,
+    preprocessing: Preprocessing,
+    name: str = "auto",
+    *,
+    threads: int | None = None,
+    lanes: int = 1,
 ) -> Engine:
     """An engine that takes stacked prepared inputs, normalises them and runs `module`.
 
     `module` returns a tuple of tensors with one row per input. `auto` tries the fastest engine first and
     ends at eager torch; an engine that is asked for by name works or raises `EngineError`. `threads` caps the
-    cores that a compiled CPU engine takes.
+    cores that a compiled CPU engine takes, and `lanes` the batches that it runs side by side.
     """
     if name not in ENGINES:
         raise EngineError(f"unknown engine {name!r}; choose from {', '.join(ENGINES)}")
@@ -40,7 +45,7 @@ def start_engine(
         return eager
     probes = probe_inputs(preprocessing, 5)
     expected = eager(probes)
-    for candidate in _candidates(name, pipeline, probes[:2], threads):
+    for candidate in _candidates(name, pipeline, probes[:2], threads, lanes):
         try:
             engine = candidate()
             _check_agreement(engine(probes), expected)
@@ -64,14 +69,17 @@ def probe_inputs(preprocessing: Preprocessing, count: int) -> NDArray[Any]:
 
 
 def _candidates(
-    name: str, module: nn.Module, example: NDArray[Any], threads: int | None
+    name: str, module: nn.Module, example: NDArray[Any], threads: int | None, lanes: int
 ) -> list[Callable[[], Engine]]:
     if name == "cuda" or (name == "auto" and torch.cuda.is_available()):
         return [lambda: CudaEngine(module)]
     from instantforget.engines.openvino import OpenVinoEngine, has_bfloat16
 
     precisions = (True, False) if name != "openvino-float32" and has_bfloat16() else (False,)
-    return [partial(OpenVinoEngine, module, example, bfloat16=each, threads=threads) for each in precisions]
+    return [
+        partial(OpenVinoEngine, module, example, bfloat16=each, threads=threads, lanes=lanes)
+        for each in precisions
+    ]
 
 
 def _check_agreement(outputs: Sequence[Tensor], expected: Sequence[Tensor]) -> None:

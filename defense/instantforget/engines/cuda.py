@@ -19,6 +19,7 @@ class _Lane(threading.local):
 
 class CudaEngine:
     lanes = 2
+    full_batch = 64
     description = "torch, float16, cuda"
 
     def __init__(self, module: nn.Module) -> None:

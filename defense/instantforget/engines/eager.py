@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 class EagerEngine:
     lanes = 1
+    full_batch = 32
 
     def __init__(self, module: nn.Module) -> None:
         self._device = "cuda" if torch.cuda.is_available() else "cpu"

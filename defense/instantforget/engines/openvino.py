@@ -3,15 +3,15 @@
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from instantforget.errors import EngineError
+from instantforget.engines.tracing import trace
 
 # Importing openvino reports to an analytics service through this package. Without it, it uses a stub.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -24,44 +24,59 @@ def has_bfloat16() -> bool:
 
 
 class OpenVinoEngine:
-    lanes = 1
+    """A batch that is alone gets every core. Batches side by side share the cores out, which is a fifth
+    faster than taking turns: a layer's threads no longer wait for each other."""
+
+    # Small too because it generates, and keeps, machine code for each batch size that it meets.
+    full_batch = 8
 
     def __init__(
-        self, module: nn.Module, example: NDArray[Any], *, bfloat16: bool, threads: int | None
+        self, module: nn.Module, example: NDArray[Any], *, bfloat16: bool, threads: int | None, lanes: int
     ) -> None:
-        settings = {
-            "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",
-            "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_NUM_THREADS": threads or 0,
-            # The cores are shared with decoding and HTTP; a pinned thread would wait behind them.
-            "ENABLE_CPU_PINNING": False,
-        }
         graph = _convert(module, torch.from_numpy(example))
-        self._request = ov.Core().compile_model(graph, "CPU", settings).create_infer_request()
-        self._turn = threading.Lock()
+        core = ov.Core()
+
+        def requests(count: int) -> list[Any]:
+            settings = {
+                "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",
+                "NUM_STREAMS": count,
+                "INFERENCE_NUM_THREADS": threads or 0,
+                # The cores are shared with decoding and HTTP; a pinned thread would wait behind them.
+                "ENABLE_CPU_PINNING": False,
+            }
+            compiled = core.compile_model(graph, "CPU", settings)
+            return [compiled.create_infer_request() for _ in range(count)]
+
+        (self._alone,) = requests(1)
+        cores = self._alone.get_compiled_model().get_property("INFERENCE_NUM_THREADS")
+        self.lanes: int = min(lanes, cores)
+        self._shared = requests(self.lanes) if self.lanes > 1 else []
+        self._running = 0
+        self._free_lane = threading.Semaphore(self.lanes)
+        self._choosing = threading.Lock()
         self.description = f"OpenVINO, {'bfloat16' if bfloat16 else 'float32'}, cpu"
 
     def __call__(self, batch: NDArray[Any]) -> Sequence[Tensor]:
-        with self._turn:
-            outputs = self._request.infer([batch], share_inputs=True).to_tuple()
+        with self._free_lane, self._request() as request:
+            outputs = request.infer([batch], share_inputs=True).to_tuple()
         return [torch.from_numpy(output) for output in outputs]
 
+    @contextmanager
+    def _request(self) -> Iterator[Any]:
+        with self._choosing:
+            request = self._shared.pop() if self._running else self._alone
+            self._running += 1
+        try:
+            yield request
+        finally:
+            with self._choosing:
+                self._running -= 1
+                if request is not self._alone:
+                    self._shared.append(request)
 
-class _NoBranchingOnValues(TorchDispatchMode):
-    """A trace keeps only the branch that its example took, and would be silently wrong on the other."""
 
-    def __torch_dispatch__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if torch.Tag.data_dependent_output in getattr(func, "tags", ()):
-            raise EngineError("the model's Python code reads a tensor's value, which a trace cannot follow")
-        return func(*args, **(kwargs or {}))
-
-
-@torch.no_grad()
 def _convert(module: nn.Module, example: Tensor) -> Any:
-    with _NoBranchingOnValues():  # type: ignore[no-untyped-call]
-        module(example)
-    with warnings.catch_warnings(action="ignore"):  # harmless shape checks, given the pass above
-        traced = torch.jit.trace(module, example, check_trace=False)
-        return ov.convert_model(traced, example_input=example, input=[[-1, *example.shape[1:]]])
+    with warnings.catch_warnings(action="ignore"):  # about checks on shapes, which a trace may well fix
+        return ov.convert_model(
+            trace(module, example), example_input=example, input=[[-1, *example.shape[1:]]]
+        )

@@ -75,7 +75,8 @@ class Envelope:
             body.release()
 
     def _account(self, scope: Scope, status: int, seconds: float) -> None:
-        route = getattr(scope.get("route"), "path", "other")
+        # A template, or a fixed path that matched: never one that a caller made up.
+        route = getattr(scope.get("route"), "path", scope["path"] if "endpoint" in scope else "other")
         self._metrics.count_request(route, status, seconds)
         if code := scope.get("error_code"):
             self._metrics.errors.labels(code).inc()

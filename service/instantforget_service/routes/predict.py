@@ -33,7 +33,7 @@ class Answer(BaseModel):
 
 
 FILE = {"type": "string", "format": "binary"}
-# Written out, because the route reads its own arguments: FastAPI's solver costs more than a decode.
+# Written out, because the route reads its own arguments.
 DESCRIPTION = {
     "parameters": [
         {"name": "stream", "in": "query", "schema": {"type": "string", "pattern": NAME_PATTERN}},

@@ -19,6 +19,7 @@ from instantforget_service.settings import Settings
 
 Input = NDArray[Any]
 RECOVERY_PAUSE_SECONDS = 2
+MOST_LANES = 4
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +39,9 @@ class ServedModel:
         self._depth = self._referee_depth = 0
         self._recovery: asyncio.Task[None] | None = None
         self.predictor = self._start()
-        self._screening = Batcher(
-            self._screen, max_batch=settings.max_batch, lanes=self.predictor.engine.lanes
-        )
-        self._referring = Batcher(self._refer, max_batch=settings.max_batch, lanes=1)
+        max_batch = settings.max_batch or self.predictor.engine.full_batch
+        self._screening = Batcher(self._screen, max_batch=max_batch, lanes=self.predictor.engine.lanes)
+        self._referring = Batcher(self._refer, max_batch=max_batch, lanes=1)
 
     def check_room(self, inputs: int = 1) -> None:
         if not self.ready:
@@ -107,8 +107,8 @@ class ServedModel:
     def _start(self) -> Predictor:
         workers = self._settings.workers
         threads = None if workers == 1 else max(1, (os.cpu_count() or 1) // workers)
-        predictor = Predictor(self.bundle, engine=self._settings.engine, threads=threads)
-        for size in self._settings.max_batch, 1:
+        predictor = Predictor(self.bundle, engine=self._settings.engine, threads=threads, lanes=MOST_LANES)
+        for size in self._settings.max_batch or predictor.engine.full_batch, 1:
             _exercise(predictor, size)
         return predictor
 

@@ -1,6 +1,7 @@
 """The served models by name, and their replacement without a pause."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import os
@@ -22,6 +23,13 @@ def bundle_names(paths: list[Path]) -> dict[str, Path]:
     if len(named) < len(paths):
         raise ConfigurationError("bundles are served under their folders' names, so those must differ")
     return named
+
+
+def return_memory() -> None:
+    """Compiling leaves garbage in cycles, and glibc keeps freed pages until it is asked for them."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class ModelPool:
@@ -59,9 +67,8 @@ class ModelPool:
                 await asyncio.sleep(0.02)
             old.close()
             del old
-            # Its batchers and it refer to each other, and its weights should not wait for a collection.
-            await asyncio.sleep(0.02)
-            gc.collect()
+            await asyncio.sleep(0.02)  # for its threads to end
+            await asyncio.to_thread(return_memory)
             return self._models[name]
 
     def close(self) -> None:
