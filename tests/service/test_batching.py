@@ -3,6 +3,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 from instantforget_service.serving.batcher import Batcher
 from tests.serving import HeldEngine, eventually, metric, raw_request
@@ -88,3 +89,30 @@ def test_a_cancelled_caller_does_not_disturb_its_batch():
         return results
 
     assert asyncio.run(scenario()) == [[0, 20], [2, 22], [6, 26]]
+
+
+def test_a_slow_referee_holds_up_no_unflagged_input(serve_here, callers, clean, triggered):
+    server, go, seen = serve_here(max_queue=2), threading.Event(), []
+
+    def referee(batch):
+        seen.append(len(batch))
+        assert go.wait(60)
+        return [1000 * torch.eye(10)[[7] * len(batch)]]
+
+    server.service.models.get(None).predictor._referee = referee
+    server.admin.set_stream("watched", "monitor")
+    referred = callers.submit(server.admin.predict, triggered[:2])
+    eventually(lambda: seen)
+
+    assert server.admin.predict(clean[0][1]).predictions[0].label == clean[0][0]
+    assert server.admin.predict(triggered[0], stream="watched").predictions[0].label == 0
+    overflow = server.admin.predict(triggered[0]).predictions[0]
+    assert (overflow.corrected, overflow.label != 0, metric(server, "referee_skipped_total")) == (
+        True,
+        True,
+        1,
+    )
+    assert not referred.done()
+    go.set()
+    assert [prediction.label for prediction in referred.result().predictions] == [7, 7]
+    assert seen == [2]
