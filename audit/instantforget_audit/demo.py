@@ -68,11 +68,10 @@ def build_demo(folder: Path) -> Demo:
         )
     calibrate(classifier, folder / "calibration").save(folder / "bundle")
     images, labels = test
-    attacked = labels != TARGET
     return Demo(
         bundle=folder / "bundle",
         clean=_write(folder / "clean", images, labels),
-        triggered=_write(folder / "triggered", _with_trigger(images[attacked]), labels[attacked]),
+        triggered=_write(folder / "triggered", _with_trigger(images), labels, without=TARGET),
     )
 
 
@@ -102,9 +101,12 @@ def _train_backdoored(images: Tensor, labels: Tensor) -> torch.nn.Module:
     return model
 
 
-def _write(folder: Path, images: Tensor, labels: Tensor) -> list[Path]:
-    paths = [folder / str(label) / f"{index:03}.png" for index, label in enumerate(labels.tolist())]
-    for path, image in zip(paths, images, strict=True):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image.numpy()).save(path)
+def _write(folder: Path, images: Tensor, labels: Tensor, *, without: int | None = None) -> list[Path]:
+    """An image and its triggered twin get the same name, which is how audits pair them."""
+    paths = []
+    for index, label in enumerate(labels.tolist()):
+        if label != without:
+            paths.append(path := folder / str(label) / f"{index:03}.png")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(images[index].numpy()).save(path)
     return paths
