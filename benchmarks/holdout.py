@@ -1,6 +1,6 @@
 """Poisons three CIFAR-10 models that played no part in the defence's design, then defends them.
 
-    INSTANTFORGET_TEST_DATA=DIR python benchmarks/holdout.py WORK_DIR [--seeds 3]
+    INSTANTFORGET_TEST_DATA=DIR python -m benchmarks.holdout WORK_DIR [--seeds 3]
 
 Training resumes from WORK_DIR, and takes about ten minutes a model on one core with bfloat16.
 """
@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from measuring import CIFAR, MEAN, STD, Trial, common_flags, read_cifar
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torchvision.models import DenseNet, EfficientNet
 from torchvision.models.efficientnet import MBConvConfig
 
+from benchmarks.measuring import CIFAR, MEAN, STD, Trial, common_flags, read_cifar
 from instantforget.models import load_classifier
 from instantforget_audit.training import train
 

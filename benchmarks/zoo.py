@@ -1,13 +1,12 @@
 """Defends the six backdoored CIFAR-10 checkpoints of the test data, and prints the table in docs/results.md.
 
-INSTANTFORGET_TEST_DATA=DIR python benchmarks/zoo.py [--seeds 3] [--referee hf:facebook/dinov2-small]
+INSTANTFORGET_TEST_DATA=DIR python -m benchmarks.zoo [--seeds 3] [--referee hf:facebook/dinov2-small]
 """
 
 import json
 import runpy
 
-from measuring import MEAN, STD, Trial, Trigger, common_flags, shared_folder
-
+from benchmarks.measuring import MEAN, STD, Trial, Trigger, common_flags, shared_folder
 from instantforget.models import load_classifier
 
 

@@ -122,8 +122,7 @@ def calibrate(
         num_classes=classifier.num_classes,
         class_names=classifier.class_names,
         method=fitted.method,
-        referee=encoder
-        and StoredReferee(model=encoder.recipe, head=encoder.head, preprocessing=encoder.preprocessing),
+        referee=StoredReferee.of(encoder) if encoder else None,
         fpr=fpr,
         report=CalibrationReport(
             created=datetime.now(UTC).replace(microsecond=0),

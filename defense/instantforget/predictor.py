@@ -60,9 +60,9 @@ class Predictor:
         self.engine = start_engine(
             bundle.guard.assessor, self.preprocessing, engine, threads=threads, lanes=lanes
         )
-        self._referee = bundle.referee and start_engine(
-            bundle.referee, self.preprocessing, engine, threads=threads
-        )
+        self._referee = None
+        if bundle.referee is not None:
+            self._referee = start_engine(bundle.referee, self.preprocessing, engine, threads=threads)
 
     @property
     def has_referee(self) -> bool:

@@ -54,6 +54,8 @@ class View(BaseModel, frozen=True, extra="forbid"):
         is_tokens = activations.dim() == 3 and not channels_first
         if self.statistic == "peak":
             return activations.amax(positions, keepdim=True).flatten(1)
+        if self.statistic == "mean" and activations.dim() == 4 and channels_first:
+            return _pool(activations, 1).flatten(1)  # Engines pool faster than they reduce.
         if self.statistic == "grid" and (picture := _as_picture(activations, channels_first)) is not None:
             return _pool(picture, self.cells).flatten(1)
         # Without keepdim, OpenVINO fuses the next operation into a 3-D mean along the wrong axis.
@@ -74,7 +76,7 @@ def _as_picture(activations: Tensor, channels_first: bool) -> Tensor | None:
     side = math.isqrt(tokens)
     if tokens - side**2 > MOST_LEADING_TOKENS:
         return None
-    return activations[:, tokens - side**2 :].transpose(1, 2).unflatten(2, (side, side))
+    return torch.unflatten(activations[:, tokens - side**2 :].transpose(1, 2), 2, (side, side))
 
 
 def _pool(picture: Tensor, cells: int) -> Tensor:

@@ -49,7 +49,7 @@ class _Recorder(TorchDispatchMode):
     """Records when each tensor that depends on the input is made and last used."""
 
     def __init__(self, inputs: Tensor) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.batch = len(inputs)
         self.clock = self.depth = 0
         self.values = [_Value(inputs, 0, 0, 0)]

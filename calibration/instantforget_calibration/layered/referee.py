@@ -26,6 +26,8 @@ def load_referee(referee: str | Classifier, guarded: Preprocessing) -> Classifie
     if guarded.size is None:
         raise CalibrationRefused("a referee looks at pictures, and this model takes other arrays")
     if isinstance(referee, Classifier):
+        if referee.recipe is None:
+            raise ModelError("a bundle must be able to rebuild its referee: load it from a SPEC")
         return referee
     module, stated = _published(referee)
     if not {"size", "mean", "std"} <= stated.keys():
@@ -57,8 +59,8 @@ def _published(spec: str) -> tuple[nn.Module, Mapping[str, Any]]:
         if recipe.source == "timm":
             import timm
 
-            module = timm.create_model(recipe.name, pretrained=True, num_classes=2)
-            return module, timm_preprocessing(module.pretrained_cfg)
+            model: Any = timm.create_model(recipe.name, pretrained=True, num_classes=2)
+            return model, timm_preprocessing(model.pretrained_cfg)
     except Exception as error:
         raise download_failed(recipe, error) from error
     classifier = load_classifier(spec)

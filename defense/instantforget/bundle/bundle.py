@@ -36,7 +36,7 @@ class Bundle:
         assessor = manifest.method.assessor(classifier, tensors)
         self.guard = Guard(assessor, tensors["clean_scores"], manifest.fpr).eval()
         self.referee_model = referee
-        self.referee = referee and Referee(Encoder(referee, manifest.preprocessing), tensors).eval()
+        self.referee = Referee(Encoder(referee, manifest.preprocessing), tensors).eval() if referee else None
 
     @classmethod
     def load(cls, path: Path | str, *, trust_code: bool = False, module: nn.Module | None = None) -> Self:
@@ -57,14 +57,16 @@ class Bundle:
             trust_code=trust_code,
             module=module,
         )
-        referee = manifest.referee and restore_classifier(
-            path / REFEREE,
-            recipe=manifest.referee.model,
-            head=manifest.referee.head,
-            preprocessing=manifest.referee.preprocessing,
-            class_names=None,
-            trust_code=trust_code,
-        )
+        referee = None
+        if stored := manifest.referee:
+            referee = restore_classifier(
+                path / REFEREE,
+                recipe=stored.model,
+                head=stored.head,
+                preprocessing=stored.preprocessing,
+                class_names=None,
+                trust_code=trust_code,
+            )
         try:
             # Read, not mapped: a mapping would change under a server when the file is overwritten.
             bundle = cls(classifier, manifest, load((path / CALIBRATION).read_bytes()), referee=referee)

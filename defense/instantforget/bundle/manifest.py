@@ -1,12 +1,13 @@
 """What `manifest.json` says, checksums aside."""
 
 from datetime import datetime
+from typing import Self
 
 from pydantic import BaseModel, Field
 
 from instantforget.images import Preprocessing
 from instantforget.methods import Method
-from instantforget.models import ModelRecipe
+from instantforget.models import Classifier, ModelRecipe
 
 
 class Rehearsal(BaseModel, frozen=True, extra="forbid"):
@@ -22,6 +23,10 @@ class StoredReferee(BaseModel, frozen=True, extra="forbid"):
     model: ModelRecipe | None
     head: str
     preprocessing: Preprocessing
+
+    @classmethod
+    def of(cls, referee: Classifier) -> Self:
+        return cls(model=referee.recipe, head=referee.head, preprocessing=referee.preprocessing)
 
 
 class CalibrationReport(BaseModel, frozen=True, extra="forbid"):

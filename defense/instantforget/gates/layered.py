@@ -78,5 +78,5 @@ class LayeredGate(nn.Module):
     def forward(self, readings: TapReadings) -> Tensor:
         predicted = readings.logits.argmax(1)
         evidence = self.evidence(readings.summaries, predicted)
-        alarms = evidence @ self.weights - self.offsets.index_select(0, predicted)
+        alarms: Tensor = evidence @ self.weights - self.offsets.index_select(0, predicted)
         return alarms.logsumexp(1) * self.gains.index_select(0, predicted)
