@@ -1,6 +1,6 @@
 """Runs the audits on the test data, and prints the tables in docs/audit-results.md.
 
-    INSTANTFORGET_TEST_DATA=DIR python benchmarks/audits.py WORK_DIR [--steps STEP...]
+    INSTANTFORGET_TEST_DATA=DIR python -m benchmarks.audits WORK_DIR [--steps STEP...] [--only ROW...]
 
 Each report is kept under WORK_DIR, and one that is already there is not made again.
 """
@@ -19,10 +19,10 @@ from statistics import correlation, fmean
 from typing import Any
 
 import torch
-from measuring import MEAN, STD, shared_folder
 from PIL import Image
 from safetensors.torch import save_file
 
+from benchmarks.measuring import MEAN, STD, shared_folder
 from instantforget import Bundle, load_classifier
 from instantforget.models import Classifier
 from instantforget.models.cifar import CifarResNet18
@@ -69,10 +69,11 @@ def zoo_bundle(work: Path, name: str, architecture: str) -> Path:
     return path
 
 
-def audit_zoo(comparison: str, work: Path) -> None:
+def audit_zoo(comparison: str, work: Path, only: list[str] | None) -> None:
     images = zoo_images(work)
     for name, architecture, trigger, target in zoo_rows():
-        if (out := work / comparison / f"{name}-{trigger}").joinpath("report.json").exists():
+        out = work / comparison / f"{name}-{trigger}"
+        if (out / "report.json").exists() or (only and out.name not in only):
             continue
         request = AuditRequest(
             comparisons=[comparison],
@@ -272,21 +273,18 @@ def print_forgetting_tables(work: Path) -> None:
             print(report["cupid"]["partition"], report["summary"]["images"])
 
 
-STEPS = {
-    **{name: partial(audit_zoo, name) for name in ("all", "repair", "cupid")},
-    "digits": digits,
-    "bar": bar,
-    "timing": timing,
-}
+OTHER_STEPS = {"digits": digits, "bar": bar, "timing": timing}
+STEPS = ["all", "repair", "cupid", *OTHER_STEPS]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("work", type=Path)
-    parser.add_argument("--steps", nargs="*", choices=STEPS, default=list(STEPS))
+    parser.add_argument("--steps", nargs="*", choices=STEPS, default=STEPS)
+    parser.add_argument("--only", nargs="+", help="rows of the zoo, such as vgg16-multi-sig")
     arguments = parser.parse_args()
     for step in arguments.steps:
-        STEPS[step](arguments.work)
+        OTHER_STEPS.get(step, partial(audit_zoo, step, only=arguments.only))(arguments.work)
     print_zoo_tables(arguments.work)
     print_forgetting_tables(arguments.work)

@@ -8,7 +8,7 @@ from instantforget_audit import AuditRequest, run_audit
 def demo_request(demo):
     """Makes a request on the demo's images."""
     folder = demo.bundle.parent
-    sets = {"clean": folder / "clean", "trigger": "badnets", "target": 0}
+    sets = {"clean": folder / "clean", "triggered": folder / "triggered", "target": 0}
     return lambda comparisons, **options: AuditRequest(comparisons=comparisons, **sets | options)
 
 

@@ -226,7 +226,7 @@ def test_without_pairs_the_other_comparisons_go_on(demo, demo_request, tmp_path)
         shutil.copy(path, tmp_path / "renamed" / path.parent.name / f"other-{path.name}")
     bundle, request = (
         Bundle.load(demo.bundle),
-        partial(demo_request, trigger=None, triggered=tmp_path / "renamed"),
+        partial(demo_request, triggered=tmp_path / "renamed"),
     )
     with pytest.raises(InstantForgetError, match="triplet cannot run: it needs pairs"):
         run_audit(bundle, request("triplet"), tmp_path / "out", engine="eager")
