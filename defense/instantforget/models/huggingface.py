@@ -107,7 +107,9 @@ def build_fitted(recipe: ModelRecipe, checkpoint: Checkpoint, *, key: str | None
         unexpected=sorted(report["unexpected_keys"]),
         reshaped=report["mismatched_keys"],
     )
-    module.loss_type = "ForImageClassification"  # Unused, but tracing reads it, and warns if it is unset.
+    for part in module.modules():
+        if hasattr(part, "loss_type"):  # Unused, but tracing reads it, and warns where it is unset.
+            part.loss_type = "ForImageClassification"
     result: nn.Module = module
     return result
 
