@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from instantforget import Bundle, Predictor
 from instantforget.engines import Engine, start_engine
+from instantforget.errors import EngineError
 from instantforget.models import Classifier, head_parameters
 from instantforget.observer import Observer
 from instantforget_audit.errors import NotApplicable
@@ -163,6 +164,6 @@ def attempt(work: Callable[[], Json], method: Method | None = None) -> Json:
         return work()
     except NotApplicable as error:
         reason = str(error)
-    except RuntimeError as error:  # what torch raises for anything that a user's model cannot do
+    except (RuntimeError, EngineError) as error:  # torch raises the first for whatever a model cannot do
         reason = f"it failed on this model: {str(error).strip()[:300]}"
     return {**(asdict(method) if method else {}), "not_run": reason}

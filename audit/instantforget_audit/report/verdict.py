@@ -75,6 +75,8 @@ def _on_forgetting(forget: str, cupid: Json) -> Json:
     own = next((row["test"] for row in others if row["name"] == "CUPID"), None)
     if own is None:
         level, headline = "bad", "CUPID could not run on this model."
+    elif forgotten <= STOPPED:
+        level, headline = "neutral", f"The model hardly knew {forget} to begin with."
     elif own["fa"]["value"] > forgotten / 2:
         level, headline = "bad", f"CUPID does not make the model forget {forget}."
     elif own["ra"]["value"] < retained - STOPPED:

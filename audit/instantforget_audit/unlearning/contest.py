@@ -95,7 +95,7 @@ class Contest:
         best: list[tuple[float, Trained]] = []
 
         def is_enough(rate: float) -> bool:
-            trained = self._unlearn(loss, rate, f"{name}, rate {rate:.2g}")
+            trained = self._unlearn(loss, rate, f"{name}, trying rates")
             remembered, kept = self.judge(trained[0])
             trials.append({"rate": rate, "remembered": remembered, "accuracy": kept})
             best[:] = [min([*best, (objective(remembered, accuracy - kept), trained)], key=itemgetter(0))]
