@@ -12,4 +12,4 @@ scrape_configs:
         type: A
         port: 8000
     authorization:
-      credentials_file: metrics-key # from `instantforget keys add prometheus --metrics`
+      credentials_file: /etc/prometheus/metrics-key # from `instantforget keys add prometheus --metrics`

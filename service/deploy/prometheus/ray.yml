@@ -8,7 +8,8 @@ rule_files: [recording.yml, alerts.yml]
 scrape_configs:
   - job_name: instantforget
     authorization: &key
-      credentials_file: metrics-key # from `instantforget keys add prometheus --metrics`
+      type: Bearer # older versions give discovery no default
+      credentials_file: /etc/prometheus/metrics-key # from `instantforget keys add prometheus --metrics`
     http_sd_configs:
       - url: http://127.0.0.1:8000/replicas
         refresh_interval: 10s

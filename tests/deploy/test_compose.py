@@ -1,0 +1,105 @@
+"""The Dockerfile and the Compose file: linted, and their commands run outside a container."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from instantforget_cli.local_server import free_port
+from tests.deploy.image import instructions
+from tests.deploy.support import ROOT, prometheus_config, run, running, wait_for
+from tests.programs import program
+from tests.serving import metric, samples
+
+
+@pytest.fixture(scope="module")
+def services():
+    command = program("docker-compose"), "--profile", "traffic", "config", "--format", "json"
+    return json.loads(run(*command, cwd=ROOT))["services"]
+
+
+def on_host(service, path):
+    """The file in the repository that a service sees at `path`."""
+    (mount,) = [mount for mount in service["volumes"] if Path(path).is_relative_to(mount["target"])]
+    return Path(mount["source"], Path(path).relative_to(mount["target"]))
+
+
+def test_hadolint_finds_nothing():
+    run(program("hadolint"), "--failure-threshold", "style", ROOT / "Dockerfile")
+
+
+def test_the_device_chooses_torch_and_nothing_else():
+    (cpu_build, cpu), (cuda_build, cuda) = (instructions(DEVICE=device) for device in ("cpu", "cuda"))
+    assert cpu == cuda
+    ((_, cpu_only),) = set(cpu_build) - set(cuda_build)
+    ((_, cuda_only),) = set(cuda_build) - set(cpu_build)
+    assert re.sub(r"--index-url \S+/cpu ", "", cpu_only) == cuda_only
+    assert int(dict(cpu)["USER"]) > 0
+
+
+def test_ports_are_on_loopback_and_no_password_is_fixed(services):
+    ports = [port for service in services.values() for port in service.get("ports", [])]
+    assert [port["host_ip"] for port in ports] == ["127.0.0.1"] * 3
+    variables = {
+        name: value for each in services.values() for name, value in each.get("environment", {}).items()
+    }
+    assert not [name for name in variables if re.search("PASSWORD|TOKEN|SECRET", name)]
+    assert variables["GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION"] == "true"  # or it is admin/admin
+    assert variables["GF_AUTH_ANONYMOUS_ORG_ROLE"] == "Viewer"
+
+
+def test_the_services_find_each_other_and_their_files(services):
+    def address(name):
+        return f"{name}:{services[name]['ports'][0]['target']}"
+
+    grafana = services["grafana"]
+    assert on_host(services["prometheus"], "/etc/prometheus/prometheus.yml").is_file()
+    (job,) = prometheus_config("prometheus.yml")["scrape_configs"]
+    assert job["static_configs"] == [{"targets": [address("instantforget")]}]
+    assert f"http://{address('instantforget')}" in services["traffic"]["command"]
+    (sources,) = on_host(grafana, "/etc/grafana/provisioning/datasources").iterdir()
+    assert yaml.safe_load(sources.read_text())["datasources"][0]["url"] == f"http://{address('prometheus')}"
+    (providers,) = on_host(grafana, "/etc/grafana/provisioning/dashboards").iterdir()
+    folder = on_host(grafana, yaml.safe_load(providers.read_text())["providers"][0]["options"]["path"])
+    home = on_host(grafana, grafana["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"])
+    assert list(folder.iterdir()) == [home]
+
+
+def test_the_image_alone_is_not_anonymous(image):
+    command = [*image.entrypoint, *json.loads(image.settings["CMD"])]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, **image.options())
+    assert done.returncode != 0
+    assert "--keys" in done.stderr
+
+
+def test_up_with_traffic(image, services, tmp_path):
+    def command(name):
+        return [*(services[name].get("entrypoint") or image.entrypoint), *services[name]["command"]]
+
+    port, log = free_port(), tmp_path / "server.log"
+    url = f"http://127.0.0.1:{port}"
+    options = image.options(INSTANTFORGET_HOST="127.0.0.1", INSTANTFORGET_PORT=str(port))
+    source = run("python", "-c", "import instantforget_cli as it; print(it.__file__)", **options)
+    assert Path(source).is_relative_to(image.root)
+    assert "Attack success rate" in run(*command("demo-bundle"), **options)
+    assert run(*command("demo-bundle"), **options) == ""  # a second start keeps the first's bundle
+
+    assert subprocess.run(image.health_check, capture_output=True, **options).returncode == 1
+    with running(command("instantforget"), log, **options) as process:
+        wait_for(f"{url}/readyz", process, log)
+        run(*image.health_check, **options)
+        python, script, *arguments = command("traffic")
+        arguments = [url if argument.startswith("http:") else argument for argument in arguments]
+        faster = "--seconds", "4", "--cycle", "2", "--rate", "200"
+        said = run(python, on_host(services["traffic"], script), *arguments, *faster, **options)
+        assert said.startswith("The attack begins.\nThe attack ends.\nThe attack begins.\n")
+
+        server = SimpleNamespace(url=url, token="none is needed")
+        assert [sample.labels["stream"] for sample in samples(server, "realized_fpr")] == ["canary"]
+        assert metric(server, "predictions_total", stream="partner", mode="monitor")
+        assert metric(server, "flagged_by_class_total", stream="uploads", **{"class": "0"})
+        assert "canary" in run(*image.entrypoint, "streams", "list", "--url", url, **options)
