@@ -1,7 +1,6 @@
 import copy
 import json
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -171,8 +170,7 @@ def test_a_biased_model_forgets_one_class(tmp_path):
         assert len(rows[name]["grad_cam"]["pictures"]) == len(result["shown"]) == 6
     assert result["partition"]["conflicting_in_forget"] == pytest.approx(0.06)
     assert result["partition"]["conflicting_in_causal"] > 0.5
-    assert np.all([row["details"]["rate"] == rows["CUPID"]["details"]["rate"] for row in result["ablation"]])
-    assert len(result["ablation"]) == 5
+    assert [row["details"]["rate"] for row in result["ablation"]] == [rows["CUPID"]["details"]["rate"]] * 5
 
 
 @pytest.mark.parametrize(("enough", "tried"), [(0, [1]), (20, [1, 16, 256, 64, 32]), (999, [1, 16, 256])])

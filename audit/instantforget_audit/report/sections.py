@@ -176,7 +176,7 @@ def _partition(partition: Json) -> Facts:
         "Images to forget": Cell(f"{partition['forget']:,}"),
         "The sharpest, taken as causal": Cell(f"{partition['causal']:,}"),
     }
-    if "conflicting_in_causal" in partition:
+    if partition.get("conflicting_in_forget"):
         overall = f"{partition['conflicting_in_forget']:.1%} in the whole forget set"
         facts["Of those, without the shortcut"] = Cell(f"{partition['conflicting_in_causal']:.1%}", overall)
     return Facts(facts)
@@ -193,7 +193,7 @@ def _describe(row: Json) -> Cell:
         )
 
     details = {key: value for key, value in row.get("details", {}).items() if key != "trials"}
-    return words("", "; ".join(f"{key.replace('_', ' ')} {plain(value)}" for key, value in details.items()))
+    return words("", "; ".join(f"{key.replace('_', ' ')}: {plain(value)}" for key, value in details.items()))
 
 
 _SETTINGS: Columns = {"Settings": _describe}

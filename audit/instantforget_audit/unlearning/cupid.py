@@ -1,7 +1,7 @@
 """CUPID's three stages: partition by sharpness, find the causal pathway, route the update."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -23,24 +23,23 @@ def flat(tensors: Iterable[Tensor]) -> Tensor:
     return torch.cat([tensor.reshape(-1) for tensor in tensors])
 
 
-def gradient(model: nn.Module, batch: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean loss and its gradient as one vector. In float32 a sure answer's loss would round to 0."""
+def slopes(model: nn.Module, batch: Tensor, labels: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+    """The mean loss and each parameter's gradient. In float32 a sure answer's loss would round to 0."""
     loss = cross_entropy(forward(model, batch).double(), labels)
-    return loss.detach(), flat(torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True))
+    return loss.detach(), torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
+
+
+def gradient(model: nn.Module, batch: Tensor, labels: Tensor) -> Tensor:
+    return flat(slopes(model, batch, labels)[1])
 
 
 def sharpness(model: nn.Module, image: Tensor, label: Tensor) -> Tensor:
     """How much one image's loss rises after a short step up its own gradient."""
-    loss, slope = gradient(model, image, label)
-    weights = dict(model.named_parameters())
-    steps = (PERTURBATION * normalize(slope.double(), dim=0, eps=TINY)).split(
-        [w.numel() for w in weights.values()]
-    )
+    loss, steps = slopes(model, image, label)
+    scale = PERTURBATION / max(float(nn.utils.get_total_norm(steps)), TINY)
     with torch.no_grad():
-        moved = {
-            name: weight + step.view(weight.shape).to(weight.dtype)
-            for (name, weight), step in zip(weights.items(), steps, strict=True)
-        }
+        weights = zip(model.named_parameters(), steps, strict=True)
+        moved = {name: weight.add(step, alpha=scale) for (name, weight), step in weights}
         return cross_entropy(logits_of(functional_call(model, moved, image)).double(), label) - loss
 
 
@@ -50,7 +49,7 @@ def causal_pathway(model: nn.Module, batch: Tensor, labels: Tensor, share: float
     weights = flat(model.parameters()).detach().double()
     curvature = torch.zeros_like(weights)
     for image, label in zip(batch.split(1), labels.split(1), strict=True):
-        curvature += gradient(model, image, label)[1].double().square() / len(batch)
+        curvature += gradient(model, image, label).double().square() / len(batch)
     return top(weights.square() * curvature / 2, share)
 
 
@@ -132,10 +131,10 @@ class Cupid:
         chunks = self.causal_rows.split(BATCH_SIZE)
 
         def loss(rows: Tensor) -> Tensor:
-            forget = gradient(model, *self._batch(rows))[1]
+            forget = gradient(model, *self._batch(rows))
             causal = torch.zeros_like(forget)
             for chunk in chunks:
-                causal += gradient(model, *self._batch(chunk))[1] * len(chunk) / len(self.causal_rows)
+                causal += gradient(model, *self._batch(chunk)) * len(chunk) / len(self.causal_rows)
             direction = route(Step(forget, causal, pathway, weights[rows].mean().float()))
             return -(flat(model.parameters()) * direction).sum()
 

@@ -15,7 +15,7 @@ from instantforget_audit.plotted import thumbnail
 from instantforget_audit.workshop import Workshop
 
 PICTURES = 6
-FEWEST_CELLS = 16
+FEWEST_CELLS = 9
 OPACITY = 0.6
 
 
@@ -44,7 +44,7 @@ def heat_maps(workshop: Workshop, model: nn.Module, shown: Images) -> Json:
                 "pictures": [*map(thumbnail, pictures.byte())],
                 "answers": answers,
             }
-    raise NotApplicable("the model has no feature map of at least 4 by 4 that its answer depends on")
+    raise NotApplicable("the model has no feature map of at least 3 by 3 that its answer depends on")
 
 
 def _as_plane(maps: Tensor) -> Tensor:
