@@ -24,6 +24,7 @@ def full_audit(demo, demo_request, tmp_path_factory):
         repair_images=200,
         repair_epochs=2,
         unlearn_rates=(1e-3,),
+        unlearn_epochs=2,
         retrain_epochs=2,
     )
     report = run_audit(bundle, request, out, engine="eager", progress=lambda *step: told.append(step))

@@ -8,9 +8,16 @@ from torch.testing import assert_close
 from torchvision.models import resnet18
 
 from instantforget import load_classifier
+from instantforget_audit import AuditRequest
+from instantforget_audit.evidence import gather
+from instantforget_audit.images import Reader
 from instantforget_audit.layers import stages
 from instantforget_audit.repairs import fine_pruning, ibau, nad, npd
-from tests.audit.support import small_net
+from instantforget_audit.study import Study
+from instantforget_audit.triggers import TRIGGERS
+from instantforget_audit.workshop import Workshop
+from instantforget_calibration.passes import silent
+from tests.audit.support import backdoored, shades, small_net, write_folders
 
 
 def test_pruning_takes_the_least_active_and_stops_before_a_tenth_of_the_accuracy():
@@ -93,3 +100,56 @@ def test_the_polarizer_starts_as_the_identity_and_is_in_the_path():
     assert_close(model(batch), before)
     nn.init.zeros_(polarizer[0].weight)
     assert not torch.allclose(model(batch), before)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    classifier = backdoored(small_net(), *shades(120, 0), TRIGGERS["badnets"])
+    clean = write_folders(tmp_path_factory.mktemp("clean"), *shades(240, 1))
+    request = AuditRequest(comparisons="repair", clean=clean, trigger="badnets", target=0, repair_epochs=2)
+    evidence = gather(request, Reader(classifier, request.max_images, 0, silent))
+    return Study(
+        classifier=classifier,
+        request=request,
+        engine="eager",
+        progress=silent,
+        evidence=evidence,
+        bundle=None,
+    )
+
+
+def changed_by(repair, study):
+    model, details = repair(study, Workshop(study), study.evidence.fit.clean)
+    before = study.classifier.module.state_dict()
+    return (
+        model,
+        details,
+        {name for name, value in model.state_dict().items() if not value.equal(before[name])},
+    )
+
+
+def test_pruned_columns_stay_zero_through_fine_tuning(study):
+    model, details, changed = changed_by(fine_pruning.repair, study)
+    assert (model[-1].weight == 0).all(0).sum() == round(12 * details["pruned"]) > 0
+    assert "0.weight" in changed
+
+
+def test_nad_is_more_than_fine_tuning(study, monkeypatch):
+    weights = []
+    for betas in nad.BETAS, nad.BETAS, (0, 0, 0):
+        monkeypatch.setattr(nad, "BETAS", betas)
+        torch.manual_seed(0)
+        weights.append(changed_by(nad.repair, study)[0][0].weight)
+    assert weights[0].equal(weights[1])
+    assert not weights[0].allclose(weights[2])
+
+
+def test_ibau_trains_the_weights_but_not_the_batch_statistics(study):
+    assert changed_by(ibau.repair, study)[2] == dict(study.classifier.module.named_parameters()).keys()
+
+
+def test_npd_trains_its_own_layer_alone(study):
+    model, _, changed = changed_by(npd.repair, study)
+    batch = torch.randn(4, 3, 16, 16)
+    assert not changed
+    assert not model(batch).allclose(study.classifier.module(batch), atol=1e-3)
