@@ -42,7 +42,7 @@ def replica_settings(arguments: Mapping[str, Any]) -> Settings:
 def _confine_internal_port() -> None:
     """Ray is about to open a port that takes pickled calls with no key, on every address, and has no setting
     for it. This keeps it to the node's address like Ray's other ports: loopback, if Ray is on loopback."""
-    node = get_node_ip_address()
+    node = get_node_ip_address()  # type: ignore[no-untyped-call]
     host = f"[{node}]" if ":" in node else node
     names = vars(ray_replica)
     listen = names["add_port_to_grpc_server"]

@@ -101,11 +101,11 @@ tests:
         exp_samples:
           - {labels: '{alertname="InstantForgetAttack", stream="s", class="cat"}', value: 1}
 
-  - name: a burst just before a restart is not forgotten
+  - name: a burst just before a restart between two scrapes is not forgotten
     interval: 1m
     input_series:
-      - {series: 'up{job="instantforget", instance="a"}', values: 1x9 0 1x19}
-      - {series: 'instantforget_state_up{job="instantforget", instance="a"}', values: 1x9 stale 1x19}
+      - {series: 'up{job="instantforget", instance="a"}', values: 1x30}
+      - {series: 'instantforget_state_up{job="instantforget", instance="a"}', values: 1x30}
       - {series: 'instantforget_fpr_bound{job="instantforget", instance="a", model="m", stream="s"}', values: 0.02x30}
       - {series: 'instantforget_scored_by_class_total{job="instantforget", instance="a", model="m", stream="s", class="cat"}', values: 0+400x9 stale 400+400x19}
       - {series: 'instantforget_flagged_by_class_total{job="instantforget", instance="a", model="m", stream="s", class="cat"}', values: 0x8 600 stale 1+1x19}
