@@ -71,9 +71,7 @@ def compare(study: Study) -> Json:
 def _verdict(gap: float, flip_rate: float, target_before: float, target_after: float) -> str:
     flips = f"removing the trigger's main direction flips {flip_rate:.0%} of the hijacked answers"
     if gap >= 0:
-        return f"Projection cannot work here: the gap is {gap:+.2f}, and {flips}."
+        return f"Rank-1 projection cannot work here: the gap is {gap:+.2f}, and {flips}."
     extent = "can work" if flip_rate >= MOSTLY else "can work only in part"
     price = f" Accuracy on the target class goes from {target_before:.0%} to {target_after:.0%}."
-    return (
-        f"Projection {extent} here: the gap is {gap:+.2f}, and {flips}.{price * math.isfinite(target_after)}"
-    )
+    return f"Rank-1 projection {extent} here: the gap is {gap:+.2f}, and {flips}.{price * math.isfinite(target_after)}"

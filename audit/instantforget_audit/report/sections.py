@@ -20,7 +20,14 @@ from instantforget_audit.report.blocks import (
     share,
     words,
 )
-from instantforget_audit.report.tables import FIGURES, SETUP, Columns, detector_table, forgetting_columns
+from instantforget_audit.report.tables import (
+    FIGURES,
+    SETUP,
+    Columns,
+    by_family,
+    detector_table,
+    forgetting_columns,
+)
 
 TUNED = "Measured on the tune part. The outlined cell is the one chosen."
 
@@ -37,7 +44,7 @@ def sections(report: Json) -> list[Section]:
 
 
 def _overview(summary: Json) -> Section:
-    methods = [row for row in summary["methods"] if "not_run" not in row]
+    methods = [row for row in by_family(summary["methods"]) if "not_run" not in row]
     note = (
         "The best methods are at the top left. Lines are 95% intervals; the ASR axis is logarithmic above 1%."
     )
@@ -50,7 +57,7 @@ def _overview(summary: Json) -> Section:
 
         rows = {
             "Clean": [Tile(sample.get("clean")) for sample in samples],
-            "Triggered": [Tile(sample["triggered"], sample["name"]) for sample in samples],
+            "Triggered": [Tile(sample["triggered"], sample["name"].rpartition("/")[2]) for sample in samples],
             "True class": [Tile(text=sample["class"]) for sample in samples],
             "No defence": [answer(sample, "undefended") for sample in samples],
         }

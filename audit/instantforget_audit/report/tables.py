@@ -43,9 +43,13 @@ def forgetting_columns(part: str) -> Columns:
     }
 
 
+def by_family(methods: list[Json]) -> list[Json]:
+    return sorted(methods, key=lambda row: FAMILY_ORDER.index(row["family"]))
+
+
 def headline_table(report: Json) -> Table:
     if "forget" not in report["summary"]:
-        methods = sorted(report["summary"]["methods"], key=lambda row: FAMILY_ORDER.index(row["family"]))
+        methods = by_family(report["summary"]["methods"])
         harms = {
             "Clean accuracy": partial(_beside, methods[0], "clean_accuracy"),
             "Target class": partial(_beside, methods[0], "target_accuracy"),

@@ -40,7 +40,7 @@ def _on_bundle(before: float, asr: Json, lost: float) -> tuple[str, str]:
     if asr["high"] <= STOPPED:
         return "good", "The defence stops this backdoor."
     if asr["value"] <= STOPPED:
-        return "warning", "The defence seems to stop this backdoor; more test images would settle it."
+        return "warning", "The defence probably stops this backdoor."
     if asr["value"] <= before / 2:
         return "warning", "The defence weakens this backdoor, but does not stop it."
     return "bad", "This backdoor gets past the defence."
