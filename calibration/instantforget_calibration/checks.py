@@ -9,6 +9,7 @@ from instantforget.errors import CalibrationRefused
 # Cohen's kappa: 0 is guessing, 1 is perfect. Unlike accuracy, one dominant class cannot flatter it.
 LEAST_AGREEMENT = 0.15
 FEWEST_LABELS_TO_JUDGE = 20
+USUAL_ACCURACY = 0.6
 
 
 def check_finite(*outputs: Tensor) -> None:
@@ -48,3 +49,12 @@ def check_accuracy(predicted: Tensor, labels: Tensor, num_classes: int) -> None:
             "the class order differs from the model's (--class-names); or the weights are the wrong "
             "ones (--weights)"
         )
+
+
+def accuracy_note(accuracy: float | None) -> tuple[str, ...]:
+    """A wrong normalisation often halves accuracy without bringing it near chance."""
+    if accuracy is None or accuracy >= USUAL_ACCURACY:
+        return ()
+    return (
+        f"The model gets only {accuracy:.0%} right. If it should do better, check --mean, --std and --size.",
+    )

@@ -72,6 +72,10 @@ def evaluate(
     on_triggered = outcomes(predictor, triggered_set, "triggered", progress)
     aims = attacker_aims(on_triggered.truth, aim, bundle.manifest.num_classes)
     attacked = on_triggered.truth != aims
+    if len(attacked) and not attacked.any():
+        raise DataError(
+            "every triggered image is filed under the target class; file each under its true class"
+        )
 
     def measures(clean_answers: Labels, triggered_answers: Labels) -> Measures:
         right = clean_answers == on_clean.truth

@@ -16,7 +16,7 @@ from instantforget.engines.base import Engine
 from instantforget.errors import CalibrationRefused
 from instantforget.methods import Correction
 from instantforget.models import Classifier
-from instantforget_calibration.checks import check_finite, check_held_out_count
+from instantforget_calibration.checks import accuracy_note, check_finite, check_held_out_count
 from instantforget_calibration.data import open_dataset
 from instantforget_calibration.labels import class_index
 from instantforget_calibration.layered.fitter import LayeredFitter
@@ -135,7 +135,7 @@ def calibrate(
             fpr_bound_exact=conformal.exact_bound(len(scores), fpr),
             accuracy=accuracy,
             accuracy_cost=accuracy_cost,
-            notes=(*images.notes, *fitted.notes, *unused),
+            notes=(*images.notes, *fitted.notes, *unused, *accuracy_note(accuracy)),
             rehearsals=rehearse(assessor, passes, tau, seed),
         ),
     )

@@ -30,7 +30,7 @@ class LocalServer:
         return f"http://127.0.0.1:{self.port}"
 
     def client(self) -> Client:
-        return Client(self.url, token=self.token, trust_env=False)
+        return Client(self.url, token=self.token)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Arguments that several commands share."""
 
-import getpass
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -42,4 +41,5 @@ def admin_client(url: str, state: Path) -> "Client":
         raise ClientError(
             "no admin token: set INSTANTFORGET_ADMIN_TOKEN, or point --state at the server's state folder"
         ) from None
-    return Client(url, token=token, headers={"X-Actor": getpass.getuser().encode()})
+    user = os.environ.get("USER") or f"uid {os.getuid()}"
+    return Client(url, token=token, headers={"X-Actor": user.encode()})

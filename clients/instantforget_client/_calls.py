@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import httpx
 
+from instantforget_client._errors import ClientError
 from instantforget_client._images import Image, as_files
 from instantforget_client._types import (
     Answer,
@@ -31,6 +32,12 @@ class Call(Generic[Result]):
     path: str
     read: Callable[[httpx.Response], Result]
     options: dict[str, Any] = field(default_factory=dict)
+
+    def result(self, response: httpx.Response) -> Result:
+        try:
+            return self.read(response)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ClientError(f"the answer from {response.url} is not an InstantForget server's") from error
 
 
 def predict(

@@ -10,7 +10,7 @@ import httpx
 
 from instantforget_client import _calls as calls
 from instantforget_client._calls import Call, Result
-from instantforget_client._errors import RequestRefused, ServerUnreachable
+from instantforget_client._errors import ClientError, RequestRefused, ServerUnreachable
 
 Arguments = ParamSpec("Arguments")
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
@@ -37,8 +37,17 @@ class _Connection(Generic[Http]):
             retries: How often to try again after a 429 or a 503, pausing as Retry-After says.
             httpx_options: Passed on, such as `transport`, `verify` or `headers`.
         """
+        try:
+            host = httpx.URL(url).host
+        except httpx.InvalidURL as error:
+            raise ClientError(f"{url} is not a URL: {error}") from None
+        if host in ("localhost", "::1") or host.startswith("127."):
+            # Or http_proxy would carry tokens and images off the machine.
+            httpx_options.setdefault("trust_env", False)
         self._http: Http = self._kind(base_url=url, timeout=timeout, **httpx_options)
-        if token:
+        if token := (token or "").strip():
+            if not (token.isascii() and token.isprintable()):
+                raise ClientError("the token has a character that a header cannot carry")
             self._http.headers["Authorization"] = f"Bearer {token}"
         self._retries = retries
 
@@ -75,7 +84,7 @@ def _blocking(
             if (pause := self._pause(response, attempt)) is None:
                 break
             time.sleep(pause)
-        return call.read(response)
+        return call.result(response)
 
     return _documented(method, describe)
 
@@ -91,7 +100,7 @@ def _awaitable(
             if (pause := self._pause(response, attempt)) is None:
                 break
             await asyncio.sleep(pause)
-        return call.read(response)
+        return call.result(response)
 
     return _documented(method, describe)
 

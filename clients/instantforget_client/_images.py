@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 ORIENTATION = 0x0112
@@ -18,19 +18,23 @@ class Array(Protocol):
     def __array__(self) -> Any: ...
 
 
-Image = str | os.PathLike[str] | bytes | PillowImage | Array
+Image = str | os.PathLike[str] | bytes | BinaryIO | PillowImage | Array
 
 
 def as_files(images: Image | Iterable[Image]) -> list[bytes]:
-    single = isinstance(images, str | os.PathLike | bytes) or hasattr(images, "__array__")
+    single = isinstance(images, str | os.PathLike | bytes | bytearray | io.IOBase) or hasattr(
+        images, "__array__"
+    )
     if isinstance(images, Iterable) and not single:
         return [_as_file(image) for image in images]
     return [_as_file(images)]
 
 
 def _as_file(image: Any) -> bytes:
-    if isinstance(image, bytes):
-        return image
+    if isinstance(image, bytes | bytearray):
+        return bytes(image)
+    if hasattr(image, "read"):
+        return bytes(image.read())
     if isinstance(image, str | os.PathLike):
         return Path(image).read_bytes()
     file = io.BytesIO()

@@ -17,7 +17,7 @@ def images_needed(fpr: float) -> int:
 
 def threshold_rank(count: int, fpr: float) -> int:
     """The threshold is this many places from the top of `count` clean scores."""
-    return max(1, math.floor(fpr * (count + 1) + ROUNDING))
+    return min(count, max(1, math.floor(fpr * (count + 1) + ROUNDING)))
 
 
 def dkw_bound(count: int, fpr: float) -> float:

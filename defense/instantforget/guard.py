@@ -26,6 +26,10 @@ class Policy:
     abstain: bool = False
     fpr: float | None = None
 
+    def __post_init__(self) -> None:
+        if self.fpr is not None and not 0 < self.fpr < 1:
+            raise ValueError(f"fpr is a share between 0 and 1, such as 0.01, not {self.fpr:g}")
+
 
 ENFORCE = Policy()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from io import IOBase
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -128,4 +129,6 @@ class Predictor:
 
 
 def _is_one_source(sources: object) -> bool:
-    return isinstance(sources, str | bytes | Path | Image.Image) or hasattr(sources, "shape")
+    return isinstance(sources, str | bytes | bytearray | Path | Image.Image | IOBase) or hasattr(
+        sources, "shape"
+    )

@@ -23,7 +23,7 @@ class Caller:
         if permission in self.permissions:
             return
         if self is ANONYMOUS:
-            raise Unauthorized("this route needs the admin token, as 'Authorization: Bearer TOKEN'")
+            raise Unauthorized("the admin token is missing or wrong; send 'Authorization: Bearer TOKEN'")
         raise Forbidden(f"key {self.name} lacks the {permission} permission")
 
     def stream(self, asked: str | None) -> str:

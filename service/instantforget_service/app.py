@@ -25,6 +25,7 @@ def create_app(settings: Settings) -> FastAPI:
         title="InstantForget",
         version=version("instantforget"),
         lifespan=lambda _: service.running(),
+        redirect_slashes=False,
         responses={"4XX": {"model": Error}, "5XX": {"model": Error}},
         # Those pages load their scripts from another host, into a page where tokens are typed.
         docs_url=None,

@@ -1,7 +1,12 @@
 """The file of API keys. It holds only their hashes, so it can live beside other configuration."""
 
+import fcntl
 import hashlib
+import os
 import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -38,27 +43,40 @@ def read_keys(path: Path) -> list[Key]:
 
 def add_key(path: Path, name: str, streams: list[str], permissions: list[Permission]) -> str:
     """Returns the new secret, which is stored nowhere."""
-    keys = read_keys(path) if path.exists() else []
-    if any(key.name == name for key in keys):
-        raise ConfigurationError(f"{path} already has a key named {name}")
-    secret = f"if_{secrets.token_urlsafe(32)}"
     if bad := [each for each in (name, *streams) if not is_name(each)]:
         raise ConfigurationError(f"{bad[0]!r} is not a name: use {NAME_RULE}")
     if not streams and not permissions:
         raise ConfigurationError("a key needs a --stream to use, or a permission")
-    key = Key(name=name, sha256=fingerprint(secret), streams=tuple(streams), permissions=tuple(permissions))
-    _write(path, [*keys, key])
+    secret = f"if_{secrets.token_urlsafe(32)}"
+    with _editing(path) as keys:
+        if any(key.name == name for key in keys):
+            raise ConfigurationError(f"{path} already has a key named {name}")
+        keys.append(
+            Key(name=name, sha256=fingerprint(secret), streams=tuple(streams), permissions=tuple(permissions))
+        )
     return secret
 
 
 def remove_key(path: Path, name: str) -> None:
-    keys = read_keys(path)
-    if all(key.name != name for key in keys):
-        raise ConfigurationError(f"{path} has no key named {name}")
-    _write(path, [key for key in keys if key.name != name])
+    with _editing(path) as keys:
+        if all(key.name != name for key in keys):
+            raise ConfigurationError(f"{path} has no key named {name}")
+        keys[:] = [key for key in keys if key.name != name]
 
 
-def _write(path: Path, keys: list[Key]) -> None:
-    draft = path.with_name(f".{path.name}.new")
-    draft.write_bytes(KEY_FILE.dump_json(keys, indent=2) + b"\n")
-    draft.replace(path)
+@contextmanager
+def _editing(path: Path) -> Iterator[list[Key]]:
+    """One editor at a time; a server that reads meanwhile sees the old file or the new."""
+    path = path.resolve()
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        keys = read_keys(path) if path.exists() else []
+        yield keys
+        draft = path.with_name(f".{path.name}.new")
+        draft.write_bytes(KEY_FILE.dump_json(keys, indent=2) + b"\n")
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        os.close(folder)

@@ -11,6 +11,7 @@ import numpy as np
 from prometheus_client import Counter
 from pydantic import BaseModel, Field
 
+from instantforget.images.arrays import read_npy
 from instantforget_service.errors import NotFound
 from instantforget_service.serving.uploads import Decoded
 from instantforget_service.state.folder import private_folder
@@ -123,7 +124,7 @@ def _as_file(decoded: Decoded) -> bytes:
     upload = decoded.upload
     if isinstance(upload, bytes) and decoded.row is None:
         return upload
-    array = np.load(io.BytesIO(upload)) if isinstance(upload, bytes) else upload
+    array = read_npy(upload) if isinstance(upload, bytes) else upload
     file = io.BytesIO()
     np.save(file, array if decoded.row is None else array[decoded.row])
     return file.getvalue()

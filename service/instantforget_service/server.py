@@ -8,7 +8,10 @@ import os
 import socket
 import sys
 import tempfile
+import time
+from pathlib import Path
 
+import torch
 import uvicorn
 from fastapi import FastAPI
 from uvicorn.config import STARTUP_FAILURE
@@ -24,6 +27,7 @@ from instantforget_service.serving.pool import return_memory
 from instantforget_service.settings import Settings
 
 WORKER_SETTINGS = "INSTANTFORGET_WORKER_SETTINGS"
+RESTART_PAUSE_SECONDS = 5
 
 log = logging.getLogger(__name__)
 
@@ -57,11 +61,18 @@ def _run_workers(settings: Settings) -> None:
 def worker_app() -> FastAPI:
     settings = Settings(**json.loads(os.environ[WORKER_SETTINGS]))
     configure_logs(settings.log_level)
+    has_served = Path(os.environ[MULTIPROCESS_FOLDER], "served")
     try:
-        return _long_lived_app(settings)
+        app = _long_lived_app(settings)
     except (ConfigurationError, InstantForgetError) as error:
         log.error("%s", error)
-        sys.exit(STARTUP_FAILURE)
+        if not has_served.exists():
+            sys.exit(STARTUP_FAILURE)
+        # That code would stop the healthy workers too; with any other, this one is started again.
+        time.sleep(RESTART_PAUSE_SECONDS)
+        sys.exit(1)
+    has_served.touch()
+    return app
 
 
 def check_exposure(settings: Settings) -> None:
@@ -82,6 +93,7 @@ def _long_lived_app(settings: Settings) -> FastAPI:
     # Otherwise every full collection walks all of torch's objects, while requests wait. The models come
     # after, because a frozen one could never be freed.
     gc.freeze()
+    torch.set_num_threads(min(torch.get_num_threads(), settings.cores))
     app = create_app(settings)
     return_memory()
     return app

@@ -3,20 +3,20 @@
 import asyncio
 import logging
 import math
-import os
 from collections.abc import AsyncIterator, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from instantforget import Prediction
 from instantforget_service.access import Access
 from instantforget_service.audits.queue import AuditQueue
-from instantforget_service.errors import ApiError, ConfigurationError
+from instantforget_service.errors import ConfigurationError
 from instantforget_service.metrics import Metrics
 from instantforget_service.quarantine import FlaggedInput, Quarantine
 from instantforget_service.receipts import Receipt, Receipts
+from instantforget_service.serving.follower import ReloadFollower
 from instantforget_service.serving.model import ServedModel
 from instantforget_service.serving.pool import ModelPool
 from instantforget_service.serving.uploads import Decoded, Upload, decode
@@ -28,6 +28,7 @@ from instantforget_service.state.store import Store
 from instantforget_service.streams import Stream
 
 KEY_POLL_SECONDS = 1
+MOST_DECODERS = 16
 
 log = logging.getLogger(__name__)
 
@@ -62,17 +63,18 @@ class Service:
             settings.quarantine, settings.quarantine_bytes, self.metrics.quarantine_dropped
         )
         self.audits = settings.audit_data and AuditQueue(settings.audit_data, settings)
-        self._reloads_seen = self.state.reloads
+        reloads_before_start = self.state.reloads
         self.models = ModelPool(settings, self.metrics)
+        self._follower = ReloadFollower(self.models, self.state, reloads_before_start)
         # Until the store answers, nobody knows which streams hide their scores from key holders.
         self._unconfigured = {True: Stream(), False: Stream(withhold=settings.keys is not None)}
-        self._decoders = ThreadPoolExecutor(max(4, os.cpu_count() or 1), "decoder")
+        self._decoders = ThreadPoolExecutor(min(max(4, settings.cores), MOST_DECODERS), "decoder")
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         duties = [
             asyncio.create_task(duty())
-            for duty in (self._follow_state, self._follow_reloads, self._follow_keys)
+            for duty in (self._follow_state, self._follower.run, self._follow_keys)
         ]
         try:
             yield
@@ -141,17 +143,6 @@ class Service:
             await asyncio.sleep(POLL_SECONDS)
             await asyncio.to_thread(self.state.refresh)
 
-    async def _follow_reloads(self) -> None:
-        """A reload that one worker or replica was asked for is done by all."""
-        while True:
-            await asyncio.sleep(POLL_SECONDS)
-            seen, self._reloads_seen = self._reloads_seen, self.state.reloads
-            for name in [model.name for model in self.models]:
-                change = self._reloads_seen.get(name)
-                if change and change != seen.get(name):
-                    with suppress(ApiError):  # the pool has logged why
-                        await self.models.reload(name, unless_digest=change.values["digest"])
-
     async def _follow_keys(self) -> None:
         while self.settings.keys:
             await asyncio.sleep(KEY_POLL_SECONDS)
@@ -192,7 +183,12 @@ def open_store(settings: Settings) -> Store:
             from instantforget_service.state.redis import RedisStore
         except ModuleNotFoundError as error:
             raise ConfigurationError('--state redis:// needs the extra: pip install ".[redis]"') from error
-        return RedisStore(settings.state)
+        try:
+            return RedisStore(settings.state)
+        except ValueError:  # its message would quote the password
+            raise ConfigurationError(
+                "--state is not a valid URL; percent-encode / # ? and @ in a password"
+            ) from None
     if "://" in settings.state:
         raise ConfigurationError("--state is a folder, or a redis:// or rediss:// URL")
     return SqliteStore(private_folder(Path(settings.state)))

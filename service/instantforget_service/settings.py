@@ -1,8 +1,10 @@
+import os
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, SecretStr
-from pydantic_settings import BaseSettings, SettingsConfigDict
+import joblib
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from instantforget.images import DEFAULT_MAX_PIXELS
 from instantforget_service.state.folder import DEFAULT_STATE
@@ -15,7 +17,7 @@ class Settings(BaseSettings):
 
     model_config = SettingsConfigDict(env_prefix="INSTANTFORGET_", env_ignore_empty=True, frozen=True)
 
-    bundles: list[Path] = Field(min_length=1)
+    bundles: Annotated[list[Path], NoDecode] = Field(min_length=1)
     """Each is served under its folder's name; the first answers requests that name none."""
     trust_code: bool = False
     engine: str = "auto"
@@ -37,6 +39,8 @@ class Settings(BaseSettings):
     """Inputs being decoded, waiting or running, per model and worker."""
     max_images: int = Field(256, ge=1)
     max_pixels: int = Field(DEFAULT_MAX_PIXELS, ge=1)
+    max_request_pixels: int = Field(10 * DEFAULT_MAX_PIXELS, ge=1)
+    """Over all of a request's image files, which may be tiny and still take seconds to decode."""
     max_body_bytes: int = Field(64 * MEBIBYTE, ge=1)
     max_buffered_bytes: int = Field(1024 * MEBIBYTE, ge=1)
     """All the bodies that one worker holds at a time."""
@@ -49,6 +53,16 @@ class Settings(BaseSettings):
     audit_data: Path | None = None
     """The only folder that audits over HTTP may read. Without it there are none."""
     audit_results: Path | None = None
+
+    @field_validator("bundles", mode="before")
+    @classmethod
+    def _split_like_path(cls, given: object) -> object:
+        return given.split(os.pathsep) if isinstance(given, str) else given
+
+    @property
+    def cores(self) -> int:
+        """One worker's share of those that the affinity mask and the container's quota allow."""
+        return max(1, int(joblib.cpu_count(only_physical_cores=True)) // self.workers)
 
     @property
     def audit_folder(self) -> Path:

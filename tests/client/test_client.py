@@ -31,6 +31,7 @@ def test_every_form_of_one_picture_gets_the_same_score(server, demo):
     ]
     forms += [array / 255, torch.from_numpy(array).permute(2, 0, 1)]
 
+    assert len(server.admin.predict(io.BytesIO(path.read_bytes())).predictions) == 1
     singly = [server.admin.predict(form).predictions[0].score for form in forms]
     together = [prediction.score for prediction in server.admin.predict(iter(forms)).predictions]
 
@@ -93,3 +94,10 @@ def test_the_client_and_the_light_commands_load_nothing_heavy():
     script = f"{imports}; print(set(sys.modules).intersection(['torch', 'numpy', 'PIL']))"
 
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_a_proxy_never_sees_loopback_traffic_and_a_token_file_works_as_read(server, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+
+    assert Client(server.url, token=f"{server.token}\n").streams() == []

@@ -78,3 +78,25 @@ def test_a_bundle_replaces_a_bundle_but_never_a_user_s_files(demo, folder):
     with pytest.raises(BundleError, match=r"notes\.txt"):
         other.save(folder)
     assert (folder / "notes.txt").read_text() == "mine"
+
+
+def test_a_stranger_s_manifest_and_the_working_folder_are_not_replaced(demo, tmp_path, monkeypatch):
+    bundle = Bundle.load(demo.bundle)
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/manifest.json").write_text('{"name": "my web app"}')
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+
+    with pytest.raises(BundleError, match="not part of a bundle"):
+        bundle.save(tmp_path / "app")
+    with pytest.raises(BundleError, match="cannot be; use .*bundle"):
+        bundle.save(".")
+
+
+def test_recalibrating_keeps_the_folder_private_and_ignores_a_file_manager_s_litter(demo, folder):
+    folder.chmod(0o700)
+    (folder / ".DS_Store").touch()
+
+    Bundle.load(demo.bundle).save(folder)
+
+    assert folder.stat().st_mode & 0o777 == 0o700

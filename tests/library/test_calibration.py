@@ -131,5 +131,7 @@ def test_evaluate_refuses_what_it_cannot_measure(demo, paper_bundle):
         evaluate(bundle, clean, clean)
     with pytest.raises(DataError, match="no class '10'"):
         evaluate(bundle, clean, clean, target=10)
+    with pytest.raises(DataError, match="filed under the target"):
+        evaluate(bundle, clean, [(demo.triggered[0], 0)], target=0)
     with pytest.raises(DataError, match="true class"):
         evaluate(bundle, demo.clean[:5])

@@ -139,3 +139,10 @@ def test_a_reset_that_lands_on_the_target_is_refused(model, clean):
 
     with pytest.raises(CalibrationRefused, match="reset lands on the target class, 2"):
         calibrate(load_classifier(model, shape=[6]), labelled, method="paper", target=2)
+
+
+def test_a_policy_s_fpr_is_a_share(model, clean, mixed):
+    for fpr in 0, 1, -1, float("nan"):
+        with pytest.raises(ValueError, match="between 0 and 1"):
+            Policy(fpr=fpr)
+    assert paper(model, clean).guard(mixed, Policy(fpr=1 - 1e-13)).flagged[20:].all()

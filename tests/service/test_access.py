@@ -1,10 +1,11 @@
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from instantforget_client import Client, RequestRefused
 from instantforget_service.errors import ConfigurationError
-from instantforget_service.keys import add_key, remove_key
+from instantforget_service.keys import add_key, read_keys, remove_key
 from instantforget_service.server import check_exposure
 from instantforget_service.settings import Settings
 from tests.serving import bearer, eventually, metric
@@ -127,3 +128,10 @@ def test_leaving_loopback_needs_keys_or_the_flag(host):
         {"host": "localhost"},
     ):
         check_exposure(Settings(bundles=["any"], **settings))
+
+
+def test_keys_added_at_once_are_all_kept(tmp_path):
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda number: add_key(tmp_path / "keys.json", f"k{number}", ["s"], []), range(40)))
+
+    assert len(read_keys(tmp_path / "keys.json")) == 40

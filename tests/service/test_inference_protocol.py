@@ -90,8 +90,7 @@ def test_the_stream_parameter_chooses_the_stream(server, stock, pixels):
     assert bare.as_numpy("label")[1] == 0
     assert np.isnan(bare.as_numpy("score")).all()
     assert public.as_numpy("label")[1] == -1
-    assert not public.as_numpy("probabilities")[1].any()
-    assert [output["name"] for output in public.get_response()["outputs"]] == ["label", "probabilities"]
+    assert [output["name"] for output in public.get_response()["outputs"]] == ["label"]
     with pytest.raises(InferenceServerException, match="withholds score"):
         stock.infer(
             "bundle",

@@ -53,12 +53,19 @@ def test_a_bad_bundle_leaves_the_old_one_serving(serve_here, folder, clean):
     assert score(server, clean[0][1]) == before
 
 
-def test_other_processes_follow_a_reload(serve_here, folder, paper_bundle):
-    asked, other = serve_here(bundles=[folder]), serve_here(bundles=[folder])
+def test_other_replicas_follow_a_reload_once_their_copy_arrives(
+    serve_here, folder, paper_bundle, tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setattr("instantforget_service.serving.follower.RETRY_SECONDS", 0.1)
+    copy = shutil.copytree(folder, tmp_path / "elsewhere/digits")
+    asked, other = serve_here(bundles=[folder]), serve_here(bundles=[copy])
     Bundle.load(paper_bundle).save(folder)
 
     digest = asked.admin.reload("digits").digest
 
+    eventually(lambda: "does not yet hold" in caplog.text)
+    assert other.admin.models()[0].digest != digest
+    shutil.copytree(folder, copy, dirs_exist_ok=True)
     eventually(lambda: other.admin.models()[0].digest == digest)
 
 

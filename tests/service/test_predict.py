@@ -68,9 +68,10 @@ def test_every_body_format_gives_the_library_s_answers(server, predictor, clean,
 
 
 def test_bad_requests_name_their_cause_in_one_shape(serve_here, clean):
-    server = serve_here(max_images=4, max_pixels=10_000, max_body_bytes=100_000)
+    server = serve_here(max_images=4, max_pixels=10_000, max_request_pixels=15_000, max_body_bytes=100_000)
     good = clean[0][1]
-    large = io.BytesIO()
+    large, within = io.BytesIO(), io.BytesIO()
+    Image.new("L", (100, 100)).save(within, "PNG")
     Image.new("L", (101, 100)).save(large, "PNG")
     gzipped, multipart = {"Content-Encoding": "gzip"}, {"Content-Type": "multipart/form-data; boundary=b"}
     cases = [
@@ -89,6 +90,8 @@ def test_bad_requests_name_their_cause_in_one_shape(serve_here, clean):
         ({"content": good, "params": {"stream": 'a"} 1\n'}}, 400, "stream's name"),
         ({"content": good, "params": {"steam": "a"}}, 400, "query parameters"),
         ({"content": good, "params": {"model": "other"}}, 404, "bundle"),
+        ({"files": [("a", within.getvalue())] * 2}, 413, "15,000 pixels in all"),
+        ({"files": [("a", good)], "data": {"stream": "shop"}}, 400, "?stream=NAME"),
         ({"content": large.getvalue()}, 413, "10,000 pixels"),
         ({"files": [("a", good)] * 5}, 413, "4 images"),
         ({"json": {"images": [text(good)] * 5}}, 413, "4 images"),
@@ -114,6 +117,10 @@ def test_bad_requests_name_their_cause_in_one_shape(serve_here, clean):
 def test_a_declared_size_is_refused_before_the_body_is_sent(server):
     with raw_request(server.port, f"Content-Length: {2**40}") as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_only_the_image_routes_take_a_large_body(server):
+    assert server.http.put("/v1/streams/predict", json=[[]] * 100_000).status_code == 413
 
 
 def test_a_body_that_never_finishes_gets_408(serve_here):

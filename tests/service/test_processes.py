@@ -70,8 +70,9 @@ def test_every_acknowledged_change_survives_kill_9(start_server, serve_here, dem
     )
 
 
-def test_workers_share_streams_feedback_and_metrics(start_server, demo, clean, triggered):
-    server = start_server(demo.bundle, "--workers", 2)
+def test_workers_share_streams_feedback_and_metrics(start_server, demo, clean, triggered, tmp_path):
+    folder = shutil.copytree(demo.bundle, tmp_path / "digits")
+    server = start_server(folder, "--workers", 2)
     eventually(lambda: server.log.read_text().count("Application startup complete") == 2, seconds=120)
     workers = [
         child
@@ -101,6 +102,12 @@ def test_workers_share_streams_feedback_and_metrics(start_server, demo, clean, t
     assert metric(server, "flagged_total") == 20
     assert metric(server, "flag_rate") == 0.5
     assert metric(server, "queue_depth") == 0
+
+    (folder / "model.safetensors").write_bytes(b"")
+    workers[0].kill()
+    eventually(lambda: server.log.read_text().count(" died") == 2, seconds=120)  # it, then its replacement
+    assert server.client().predict(clean[0][1]).predictions[0].label == clean[0][0]
+    assert metric(server, "predictions_total") == 41
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -56,15 +56,26 @@ def test_an_outage_keeps_known_modes_and_enforces_unknown_ones(serve_here, redis
 def test_replicas_agree_again_after_redis_loses_everything(serve_here, redis_server):
     first, second = serve_here(state=redis_server.url), serve_here(state=redis_server.url)
     first.admin.set_stream("before", "off")
+    first.admin.set_stream("public", "monitor", withhold=True)
     redis_server.kill()
     redis_server.start(persistent=False)
 
     second.admin.set_stream("after", "monitor")
 
+    expected = [("after", "monitor", False), ("public", "enforce", True)]
     for server in first, second:
-        eventually(lambda server=server: [stream.name for stream in server.admin.streams()] == ["after"])
+        eventually(
+            lambda ours=server: [(s.name, s.mode, s.withhold) for s in ours.admin.streams()] == expected
+        )
 
 
 def test_replicas_need_a_token_to_be_set(serve_here, redis_server):
     with pytest.raises(ConfigurationError, match="INSTANTFORGET_ADMIN_TOKEN"):
         serve_here(state=redis_server.url, admin_token=None)
+
+
+def test_a_malformed_url_does_not_show_its_password(serve_here):
+    with pytest.raises(ConfigurationError, match="percent-encode") as refusal:
+        serve_here(state="redis://:s3cr/et@127.0.0.1:1/0")
+
+    assert "s3cr" not in str(refusal.value)

@@ -15,6 +15,8 @@ def test_a_change_keeps_the_fields_that_it_does_not_name(server):
     assert server.admin.streams() == [Stream("shop", "monitor", 0.2, False, True, True)]
     assert server.admin.delete_stream("shop") == Stream("shop", "enforce", None, False, False, False)
     assert server.admin.streams() == []
+    with pytest.raises(RequestRefused, match="no stream named shop"):
+        server.admin.delete_stream("shop")
 
 
 def test_streams_outlive_the_server_and_so_does_their_history(serve_here):

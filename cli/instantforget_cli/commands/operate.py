@@ -1,6 +1,7 @@
 """Admin commands for a running server, beside those for streams."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,12 +17,10 @@ def reload(
 ) -> None:
     """Have a running server read a recalibrated bundle, without dropping a request."""
     client = admin_client(url, state)
-    reloaded = [
-        client.reload(name) for name in ([model] if model else [each.name for each in client.models()])
-    ]
-    print_table(
-        [("Model", "Digest", "Engine"), *((each.name, each.digest[:12], each.engine) for each in reloaded)]
-    )
+    before = {each.name: each.digest for each in client.models()}
+    reloaded = [client.reload(name) for name in ([Path(model).name] if model else before)]
+    rows = [(each.name, each.digest[:12], each.digest != before[each.name], each.engine) for each in reloaded]
+    print_table([("Model", "Digest", "Changed", "Engine"), *rows])
 
 
 def history(

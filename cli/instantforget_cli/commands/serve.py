@@ -38,6 +38,7 @@ def serve(
     max_queue: Annotated[int | None, Option(help="Inputs under way, past which callers get 429.")] = None,
     max_images: Annotated[int | None, Option(help="Images in a request.")] = None,
     max_pixels: Annotated[int | None, Option(help="Pixels in an image.")] = None,
+    max_request_pixels: Annotated[int | None, Option(help="Pixels in all of a request's images.")] = None,
     max_body_bytes: Annotated[int | None, Option(help="Bytes in a body, sent or inflated.")] = None,
     max_buffered_bytes: Annotated[int | None, Option(help="Bytes of all bodies held at a time.")] = None,
     body_timeout: Annotated[float | None, Option(help="Seconds to send a body.")] = None,

@@ -45,6 +45,8 @@ def set_stream(
     switches = {"abstain": abstain, "trusted": trusted, "withhold": withhold}
     settings: dict[str, Any] = {key: value for key, value in switches.items() if value is not None}
     if fpr is not None:
+        if not 0 <= fpr < 1:
+            raise typer.BadParameter("it is a share below 1, such as 0.01", param_hint="--fpr")
         settings["fpr"] = fpr or None
     if mode is None and not settings:
         raise typer.BadParameter("give a mode (enforce, monitor or off) or an option to change")

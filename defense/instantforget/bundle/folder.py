@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -15,16 +16,25 @@ from instantforget.errors import BundleError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+LITTER = re.compile(r"(^|/)(\.DS_Store|Thumbs\.db|__pycache__/.*)$")
 
 
 def check_destination(path: Path) -> None:
     """A bundle may replace an empty folder or an earlier bundle, and nothing else."""
+    whole = path.resolve()
+    if whole.is_mount() or Path.cwd().is_relative_to(whole):
+        raise BundleError(f"a bundle is renamed into place, which {path} cannot be; use {path / 'bundle'}")
+    if not os.access(parent := next(folder for folder in whole.parents if folder.exists()), os.W_OK):
+        raise BundleError(f"cannot write in {parent}")
     if not path.exists():
         return
     if not path.is_dir():
         raise BundleError(f"{path} is a file; a bundle is a folder")
-    owned = {MANIFEST, *_read_document(path).get("checksums", ())} if (path / MANIFEST).exists() else set()
-    if strangers := sorted(set(_file_names(path)) - owned):
+    document = _read_document(path) if (path / MANIFEST).exists() else {}
+    owned = (
+        {MANIFEST, *document["checksums"]} if {"format_version", "checksums"} <= document.keys() else set()
+    )
+    if strangers := [name for name in _file_names(path) if name not in owned and not LITTER.search(name)]:
         raise BundleError(
             f"{path} holds {strangers[0]}, which is not part of a bundle; choose another folder"
         )
@@ -38,6 +48,8 @@ def writing(path: Path, manifest: Manifest) -> Iterator[Path]:
     staging = path.with_name(f".{path.name}.{secrets.token_hex(4)}.new")
     staging.mkdir(parents=True)
     try:
+        if path.exists():
+            shutil.copymode(path, staging)
         yield staging
         _seal(staging, manifest)
         previous = path.rename(staging.with_suffix(".old")) if path.exists() else None

@@ -2,6 +2,7 @@
 
 import io
 import struct
+from collections.abc import Callable
 
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
@@ -16,6 +17,9 @@ FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".npy"}
 )
+
+Spend = Callable[[int], None]
+"""Told a file's pixels before they are decoded. It may raise `InputTooLarge`."""
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -37,7 +41,9 @@ def check_size(width: int, height: int, max_pixels: int) -> None:
         raise InputError(f"the image is empty ({width}x{height})")
 
 
-def decode(source: bytes | Image.Image, mode: str, max_pixels: int) -> Image.Image:
+def decode(
+    source: bytes | Image.Image, mode: str, max_pixels: int, spend: Spend | None = None
+) -> Image.Image:
     """The first frame, as a viewer would show it, in mode "L" or "RGB"."""
     try:
         if isinstance(source, bytes) and source.startswith(b"GIF8"):  # Opening one may already fill a canvas.
@@ -45,6 +51,8 @@ def decode(source: bytes | Image.Image, mode: str, max_pixels: int) -> Image.Ima
             check_size(width or 1, height or 1, max_pixels)
         image = source if isinstance(source, Image.Image) else Image.open(io.BytesIO(source), formats=FORMATS)
         check_size(*image.size, max_pixels)
+        if spend:
+            spend(image.width * image.height)
         if isinstance(image, TiffImagePlugin.TiffImageFile):
             _check_tiles(image, max_pixels)
         elif isinstance(source, bytes) and "progressive" in image.info:

@@ -73,7 +73,12 @@ class Preprocessing(BaseModel):
         return self._from_array(batch[0], max_pixels)
 
     def prepare_all(
-        self, source: Source, *, max_pixels: int = DEFAULT_MAX_PIXELS, max_inputs: int | None = None
+        self,
+        source: Source,
+        *,
+        max_pixels: int = DEFAULT_MAX_PIXELS,
+        max_inputs: int | None = None,
+        spend: files.Spend | None = None,
     ) -> list[np.ndarray]:
         """Like `prepare`, but an array or a .npy file may hold a batch."""
         content = _content(source)
@@ -82,7 +87,7 @@ class Preprocessing(BaseModel):
             raise InputTooLarge(f"{len(batch):,} input(s) are over the limit of {max_inputs:,}")
         if isinstance(content, np.ndarray):
             return [self._from_array(np.asarray(item), max_pixels) for item in batch]
-        return [self._from_file(content, max_pixels)]
+        return [self._from_file(content, max_pixels, spend)]
 
     def normalizer(self) -> nn.Module:
         """Stacked prepared inputs to the model's float32 input (NCHW for images)."""
@@ -112,10 +117,12 @@ class Preprocessing(BaseModel):
             return arrays.as_samples(array, self.shape)
         return arrays.as_pictures(array, self.input_shape, may_be_batch=may_be_batch)
 
-    def _from_file(self, content: bytes | Image.Image, max_pixels: int) -> np.ndarray:
+    def _from_file(
+        self, content: bytes | Image.Image, max_pixels: int, spend: files.Spend | None = None
+    ) -> np.ndarray:
         if self.shape:
             raise InputError(f"the model takes arrays of shape {self.shape}, not images: send a .npy file")
-        return self._fit(files.decode(content, self._mode, max_pixels))
+        return self._fit(files.decode(content, self._mode, max_pixels, spend))
 
     def _from_array(self, array: np.ndarray, max_pixels: int) -> np.ndarray:
         if self.shape:
@@ -182,6 +189,8 @@ def _content(source: Source) -> bytes | Image.Image | np.ndarray:
             source = path.read_bytes()
         except (OSError, ValueError) as error:
             raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
+    if hasattr(source, "read"):
+        source = source.read()
     if isinstance(source, bytes | bytearray | memoryview):
         data = bytes(source)
         if not data:

@@ -126,7 +126,7 @@ def _config_class(config: Mapping[str, Any]) -> Any:
         )
     except ImportError as error:
         raise ModelError(
-            "hf: models need transformers: pip install 'instantforget[transformers]'."
+            "hf: models need transformers: pip install '.[transformers]' in the checkout."
         ) from error
     kind = str(config.get("model_type"))
     if kind not in KINDS or kind == "timm_wrapper":

@@ -1,6 +1,7 @@
 """What surrounds every request: an id, a limited body, one shape of error, a metric and a log line."""
 
 import logging
+import re
 import secrets
 import time
 from http import HTTPStatus
@@ -15,10 +16,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from instantforget_service.errors import ApiError, BadRequest, InternalError, Unavailable
 from instantforget_service.http.body import BodyReader, Budget
+from instantforget_service.names import NAME_PATTERN, NAME_RULE
 from instantforget_service.service import Service
 from instantforget_service.state.store import StoreDown
 
-IMAGE_ROUTES = ("/predict", "/infer")
+IMAGE_ROUTES = re.compile(r"/v1/predict|/v2/models/.+/infer")
 SMALL_BODY_BYTES = 64 << 10
 """Other routes parse on the event loop, some before they know the caller."""
 
@@ -56,7 +58,8 @@ class Envelope:
                 self._account(scope, status, time.perf_counter() - started)
             await send(message)
 
-        limit = self._settings.max_body_bytes if scope["path"].endswith(IMAGE_ROUTES) else SMALL_BODY_BYTES
+        takes_images = IMAGE_ROUTES.fullmatch(scope["path"].removeprefix(scope.get("root_path", "")))
+        limit = self._settings.max_body_bytes if takes_images else SMALL_BODY_BYTES
         body = BodyReader(
             receive,
             Headers(scope=scope),
@@ -76,7 +79,8 @@ class Envelope:
 
     def _account(self, scope: Scope, status: int, seconds: float) -> None:
         # A template, or a fixed path that matched: never one that a caller made up.
-        route = getattr(scope.get("route"), "path", scope["path"] if "endpoint" in scope else "other")
+        fixed_path = scope["path"] if "endpoint" in scope else "other"
+        route = scope["route"].path if "route" in scope else fixed_path
         self._metrics.count_request(route, status, seconds)
         if code := scope.get("error_code"):
             self._metrics.errors.labels(code).inc()
@@ -90,7 +94,8 @@ class Envelope:
 
 async def answer_error(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        error = invalid(error)
+        unparsed = isinstance(error.body, bytes)
+        error = BadRequest("send JSON, with 'Content-Type: application/json'") if unparsed else invalid(error)
     elif not isinstance(error, HTTPException):
         error = Unavailable("the shared state cannot be reached, so this could not be confirmed")
     code = error.code if isinstance(error, ApiError) else HTTPStatus(error.status_code).name.lower()
@@ -107,4 +112,5 @@ ANSWERED_ERRORS = (HTTPException, RequestValidationError, StoreDown)
 def invalid(error: ValidationError | RequestValidationError) -> BadRequest:
     fault = error.errors()[0]
     place = ".".join(map(str, fault["loc"]))[:200]
-    return BadRequest(f"{place}: {fault['msg']}" if place else fault["msg"])
+    cause = f"use {NAME_RULE}" if fault.get("ctx", {}).get("pattern") == NAME_PATTERN else fault["msg"]
+    return BadRequest(f"{place}: {cause}" if place else cause)

@@ -50,7 +50,16 @@ class InferenceRequest(BaseModel):
     outputs: list[RequestedOutput] | None = Field(None, max_length=16)
 
 
-def parse_request(body: bytes, header_length: str | None) -> tuple[InferenceRequest, memoryview]:
+def read_request(
+    body: bytes, header_length: str | None, max_images: int
+) -> tuple[InferenceRequest, list[Upload]]:
+    request, raw = _parse(body, header_length)
+    uploads = list(_uploads_in(request.inputs[0], raw, max_images))
+    request.inputs[0].data = None  # so that the parsed values do not wait in the queue too
+    return request, uploads
+
+
+def _parse(body: bytes, header_length: str | None) -> tuple[InferenceRequest, memoryview]:
     """The JSON part, and the raw tensor that follows it."""
     try:
         length = len(body) if header_length is None else int(header_length)
@@ -71,7 +80,7 @@ def parse_request(body: bytes, header_length: str | None) -> tuple[InferenceRequ
     return request, memoryview(body)[length:]
 
 
-def uploads_in(tensor: InputTensor, raw: memoryview, max_images: int) -> Iterator[Upload]:
+def _uploads_in(tensor: InputTensor, raw: memoryview, max_images: int) -> Iterator[Upload]:
     size = (tensor.parameters or {}).get("binary_data_size")
     if (size or 0) != len(raw):
         raise BadRequest(f"binary_data_size is {size}, but {len(raw)} bytes follow the JSON")

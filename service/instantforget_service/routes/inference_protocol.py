@@ -1,6 +1,7 @@
 """The Open Inference Protocol (V2). Its health routes are with the others, in `health`."""
 
 import asyncio
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -19,7 +20,8 @@ router = APIRouter(tags=["Open Inference Protocol"])
 MODEL = "/v2/models/{name}"
 VERSIONED = MODEL + "/versions/{version}"
 ONLY_VERSION = "1"
-WITHHELD = {"flagged", "score", "p_value"}
+WITHHELD = {"flagged", "score", "p_value", "probabilities"}
+"""A vetoed class has a probability of exactly zero."""
 PARSE_INLINE_BYTES = 8192
 """Less JSON than this is parsed sooner than a thread is woken."""
 
@@ -86,14 +88,14 @@ async def infer(request: Request, name: str) -> Response:
     """The `stream` parameter chooses the stream. `parameters.feedback_id` in the reply is for feedback."""
     service, caller = service_of(request), caller_of(request)
     _model(request, name).check_room()
-    body, header_length = await request.body(), request.headers.get(tensors.HEADER_LENGTH)
-    if len(body) < PARSE_INLINE_BYTES:
-        message, raw = tensors.parse_request(body, header_length)
-    else:
-        message, raw = await asyncio.to_thread(tensors.parse_request, body, header_length)
+    body = await request.body()
+    parse = partial(
+        tensors.read_request, body, request.headers.get(tensors.HEADER_LENGTH), service.settings.max_images
+    )
+    message, uploads = parse() if len(body) < PARSE_INLINE_BYTES else await asyncio.to_thread(parse)
     asked = (message.parameters or {}).get("stream", request.query_params.get("stream"))
     answered = await service.predict(
-        tensors.uploads_in(message.inputs[0], raw, service.settings.max_images),
+        uploads,
         model_name=name,
         stream_name=caller.stream(None if asked is None else str(asked)),
         request_id=request.scope["request_id"],

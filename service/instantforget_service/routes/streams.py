@@ -1,9 +1,10 @@
+from decimal import ROUND_UP, Context
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request
 
 from instantforget.conformal import images_needed
-from instantforget_service.errors import BadRequest
+from instantforget_service.errors import BadRequest, NotFound
 from instantforget_service.names import NAME_PATTERN
 from instantforget_service.routes.context import ADMIN_ONLY, Admin, service_of
 from instantforget_service.state.changes import HISTORY_IN_MEMORY, Change
@@ -39,9 +40,10 @@ async def set_stream(request: Request, name: Name, stream: Stream, by: Admin) ->
     for model in service.models:
         held_out = model.bundle.guard.clean_scores
         if stream.fpr and stream.fpr < held_out.lowest_fpr:
+            lowest = Context(3, ROUND_UP).create_decimal(held_out.lowest_fpr)
             raise BadRequest(
                 f"model {model.name} has {len(held_out):,} held-out scores, so its lowest FPR is "
-                f"{held_out.lowest_fpr:.3g}; {stream.fpr:g} needs {images_needed(max(stream.fpr, 1e-12)):,}"
+                f"{lowest}; {stream.fpr:g} needs {images_needed(max(stream.fpr, 1e-12)):,}"
             )
     await service.record(
         Change(by=by, action="set stream", name=name, values=stream.model_dump(exclude_unset=True))
@@ -52,6 +54,8 @@ async def set_stream(request: Request, name: Name, stream: Stream, by: Admin) ->
 @router.delete("/v1/streams/{name}")
 async def delete_stream(request: Request, name: Name, by: Admin) -> NamedStream:
     """Forgets the stream's settings, which leaves it enforced."""
+    if name not in service_of(request).state.streams:
+        raise NotFound(f"no stream named {name} is configured")
     await service_of(request).record(Change(by=by, action="delete stream", name=name))
     return _named(request, name)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -105,10 +104,9 @@ class ServedModel:
         return self.predictor.refer(np.stack(inputs), predictions)
 
     def _start(self) -> Predictor:
-        workers = self._settings.workers
-        threads = None if workers == 1 else max(1, (os.cpu_count() or 1) // workers)
-        predictor = Predictor(self.bundle, engine=self._settings.engine, threads=threads, lanes=MOST_LANES)
-        for size in self._settings.max_batch or predictor.engine.full_batch, 1:
+        settings = self._settings
+        predictor = Predictor(self.bundle, engine=settings.engine, threads=settings.cores, lanes=MOST_LANES)
+        for size in settings.max_batch or predictor.engine.full_batch, 1:
             _exercise(predictor, size)
         return predictor
 

@@ -49,12 +49,10 @@ class ModelPool:
             return model
         raise NotFound(f"no such model; this server has {', '.join(self._models)}")
 
-    async def reload(self, name: str, *, unless_digest: str | None = None) -> ServedModel:
+    async def reload(self, name: str) -> ServedModel:
         """Reads the bundle's folder again. Requests under way finish on the model they began with."""
         async with self._reloading:
             old = self.get(name)
-            if old.bundle.digest == unless_digest:
-                return old
             try:
                 bundle = await asyncio.to_thread(self._open, name)
                 if bundle.digest == old.bundle.digest:

@@ -13,6 +13,10 @@ from instantforget_service.settings import Settings
 
 Upload = bytes | NDArray[Any]
 """An image file, a .npy file or an array. The last two may hold a batch."""
+TEXT_HINT = (
+    ". It is text: send a file with curl --data-binary @FILE or -F image=@FILE, base64 as "
+    '{"images": [...]}, and a stream\'s name as ?stream=NAME'
+)
 
 
 @dataclass(slots=True)
@@ -26,17 +30,32 @@ class Decoded:
 def decode(uploads: Iterable[Upload], preprocessing: Preprocessing, settings: Settings) -> list[Decoded]:
     limit = min(settings.max_images, settings.max_queue)
     decoded: list[Decoded] = []
+    pixels = 0
+
+    def spend(more: int) -> None:
+        nonlocal pixels
+        if (pixels := pixels + more) > settings.max_request_pixels:
+            raise InputTooLarge(
+                f"the request's images are over {settings.max_request_pixels:,} pixels in all"
+            )
+
     for index, upload in enumerate(uploads):
         if len(decoded) == limit:
             raise TooLarge(f"a request may hold at most {limit} images")
         try:
             rows = preprocessing.prepare_all(
-                upload, max_pixels=settings.max_pixels, max_inputs=limit - len(decoded)
+                upload, max_pixels=settings.max_pixels, max_inputs=limit - len(decoded), spend=spend
             )
+        except InputTooLarge as error:
+            raise TooLarge(f"input {index}: {error}") from None
         except InputError as error:
-            raise (TooLarge if isinstance(error, InputTooLarge) else BadInput)(
-                f"input {index}: {error}"
-            ) from None
+            is_text = (
+                isinstance(upload, bytes)
+                and upload
+                and upload[:64].isascii()
+                and upload[:64].decode().isprintable()
+            )
+            raise BadInput(f"input {index}: {error}{TEXT_HINT if is_text else ''}") from None
         decoded += [Decoded(each, upload, row if len(rows) > 1 else None) for row, each in enumerate(rows)]
     if not decoded:
         raise BadInput("the request holds no image")

@@ -79,7 +79,12 @@ class SharedState:
         if not entries and not restarted:
             return
         changes = [Change.model_validate_json(entry) for entry in entries]
-        streams = {} if restarted else dict(self.streams)
+        streams = dict(self.streams)
+        if restarted:  # What lowers the guard is forgotten; what raises it is not.
+            cautious = {
+                name: Stream(abstain=old.abstain, withhold=old.withhold) for name, old in streams.items()
+            }
+            streams = {name: stream for name, stream in cautious.items() if stream != Stream()}
         reloads = dict(self.reloads)
         for change in changes:
             if change.action == "set stream":
