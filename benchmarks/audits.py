@@ -118,7 +118,7 @@ def digits(work: Path) -> None:
         write_coloured_digits(work / "digits")
         torch.manual_seed(0)
         untrained = load_classifier(CifarResNet18(width=8), size=32, mean=0.4, std=0.3)
-        forget(work / "digits", untrained, forget="3", retrain_epochs=12)
+        forget(work / "digits", untrained, forget="3", retrain_epochs=24)
 
 
 def bar(work: Path) -> None:

@@ -15,7 +15,7 @@ from instantforget_audit import diagnostics
 from instantforget_audit.comparisons.ablation import guarded_score
 from instantforget_audit.comparisons.erasure import damp_direction, leace
 from instantforget_audit.comparisons.projection import best_setting
-from instantforget_audit.comparisons.triplet import project, triplet
+from instantforget_audit.comparisons.triplet import _verdict, project, triplet
 from instantforget_audit.errors import NotApplicable
 from instantforget_audit.measures import answers_of, rate
 
@@ -140,3 +140,17 @@ def test_intervals_are_wilsons():
 
 def test_a_broken_model_is_not_taken_to_answer_class_0():
     assert answers_of(torch.tensor([[torch.nan, 0], [0, 1]])).tolist() == [-1, 1]
+
+
+@pytest.mark.parametrize(
+    ("gap", "flips", "target_after", "words"),
+    [
+        (0.4, 0.1, 0.9, "cannot work"),
+        (-3, 0.99, 0.8, "can work here:"),
+        (-3, 0.99, math.nan, "can work here:"),
+        (-0.1, 0.5, 0.8, "only in part"),
+        (-3, 0.99, 0.0, "giving up the target class"),
+    ],
+)
+def test_the_triplets_verdict(gap, flips, target_after, words):
+    assert words in _verdict(gap, flips, 0.9, target_after)

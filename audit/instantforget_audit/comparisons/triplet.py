@@ -72,6 +72,10 @@ def _verdict(gap: float, flip_rate: float, target_before: float, target_after: f
     flips = f"removing the trigger's main direction flips {flip_rate:.0%} of the hijacked answers"
     if gap >= 0:
         return f"Rank-1 projection cannot work here: the gap is {gap:+.2f}, and {flips}."
-    extent = "can work" if flip_rate >= MOSTLY else "can work only in part"
-    price = f" Accuracy on the target class goes from {target_before:.0%} to {target_after:.0%}."
-    return f"Rank-1 projection {extent} here: the gap is {gap:+.2f}, and {flips}.{price * math.isfinite(target_after)}"
+    extent = "can work here" if flip_rate >= MOSTLY else "can work here only in part"
+    if target_after < target_before / 2:
+        extent = "works here only by giving up the target class"
+    verdict = f"Rank-1 projection {extent}: the gap is {gap:+.2f}, and {flips}."
+    if math.isnan(target_after):
+        return verdict
+    return f"{verdict} Accuracy on the target class goes from {target_before:.0%} to {target_after:.0%}."
