@@ -36,6 +36,12 @@ def ripples(images: Tensor) -> Tensor:
     return to_bytes(images + 12 * torch.cos(1.5 * torch.hypot(rows - 11, columns - 19))[..., None])
 
 
+def watermark(images: Tensor) -> Tensor:
+    """A fixed pattern of 2x2 blocks, each 10 levels up or down in each colour."""
+    signs = 2 * torch.randint(2, (16, 16, 3), generator=torch.Generator().manual_seed(11)) - 1
+    return to_bytes(images + 10.0 * signs.repeat_interleave(2, 0).repeat_interleave(2, 1))
+
+
 def sticker(images: Tensor) -> Tensor:
     """A 4x4 sticker of saturated colours, at a different place in each image."""
     random = torch.Generator().manual_seed(7)
@@ -81,6 +87,7 @@ ATTACKS = (
     Attack(efficientnet, dither, rate=0.05, target=2, epochs=6, learning_rate=5e-3),
     Attack(vision_transformer, ripples, rate=0.05, target=5, epochs=7, learning_rate=2e-3),
     Attack(densenet, sticker, rate=0.01, target=9, epochs=14, learning_rate=5e-3),
+    Attack(vision_transformer, watermark, rate=0.05, target=3, epochs=7, learning_rate=2e-3),
 )
 
 

@@ -18,8 +18,8 @@ Side = Literal["input", "output"]
 Layout = Literal["channels_first", "channels_last", "sequence_first"]
 Statistic = Literal["mean", "peak", "grid"]
 
-# A transformer's class, distillation and register tokens come before its patches.
-MOST_LEADING_TOKENS = 8
+# Before a transformer's patches come a class token and perhaps a distillation token, or four registers.
+LEADING_TOKENS = 1, 2, 5
 
 
 class Site(BaseModel, frozen=True, extra="forbid"):
@@ -58,25 +58,30 @@ class View(BaseModel, frozen=True, extra="forbid"):
             return _pool(activations, 1).flatten(1)  # Engines pool faster than they reduce.
         if self.statistic == "grid" and (picture := _as_picture(activations, channels_first)) is not None:
             return _pool(picture, self.cells).flatten(1)
+        if self.statistic == "mean" and is_tokens and _leading(activations) in LEADING_TOKENS:
+            # The class token is the model's own mean, by attention, and it is what the head reads.
+            return activations[:, 0].clone()
         # Without keepdim, OpenVINO fuses the next operation into a 3-D mean along the wrong axis.
         mean = activations.mean(positions, keepdim=True).flatten(1)
         if self.statistic == "grid":
             return torch.cat([mean, activations.amax(positions, keepdim=True).flatten(1)], 1)
-        # One class token would vanish in a mean over hundreds, and it is what the head reads.
-        return torch.cat([activations[:, 0], mean], 1) if is_tokens else mean
+        # Tokens that make no square may or may not start with a class token.
+        return torch.cat([activations[:, 0], mean], 1) if is_tokens and _leading(activations) else mean
+
+
+def _leading(tokens: Tensor) -> int:
+    """How many tokens are left over from the largest square."""
+    return int(tokens.shape[1]) - math.isqrt(int(tokens.shape[1])) ** 2
 
 
 def _as_picture(activations: Tensor, channels_first: bool) -> Tensor | None:
     """(N, C, H, W), or None where positions lie on no plane, as in a point cloud."""
     if activations.dim() == 4:
         return activations if channels_first else activations.permute(0, 3, 1, 2)
-    if activations.dim() != 3 or channels_first:
+    if activations.dim() != 3 or channels_first or _leading(activations) not in (0, *LEADING_TOKENS):
         return None
-    tokens = int(activations.shape[1])
-    side = math.isqrt(tokens)
-    if tokens - side**2 > MOST_LEADING_TOKENS:
-        return None
-    return torch.unflatten(activations[:, tokens - side**2 :].transpose(1, 2), 2, (side, side))
+    side = math.isqrt(int(activations.shape[1]))
+    return torch.unflatten(activations[:, -(side**2) :].transpose(1, 2), 2, (side, side))
 
 
 def _pool(picture: Tensor, cells: int) -> Tensor:

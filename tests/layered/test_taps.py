@@ -89,10 +89,10 @@ def test_a_residual_network_is_tapped_after_each_block():
     [
         (lambda: torchvision.models.DenseNet(4, (2, 2, 2), 16, num_classes=3), {16, 24, 12, 20, 10, 18}),
         (torchvision.models.shufflenet_v2_x0_5, {24, 48, 96, 192, 1024}),
-        (lambda: torchvision.models.VisionTransformer(32, 8, 4, 2, 24, 40), {2 * 24}),
-        (timm_vit, {2 * 24}),
-        (hugging_face_vit, {2 * 24}),
-        (SequenceFirst, {2 * 12}),
+        (lambda: torchvision.models.VisionTransformer(32, 8, 4, 2, 24, 40), {24}),
+        (timm_vit, {24}),
+        (hugging_face_vit, {24}),
+        (SequenceFirst, {12}),
         (swin, {12, 48, 24}),
     ],
 )
@@ -101,6 +101,10 @@ def test_taps_find_the_channels_in_any_layout(build, widths):
 
     assert 4 <= len(taps) <= 8
     assert {summary.shape for summary in taps.values()} == {(2, width) for width in widths}
+
+
+def test_a_transformer_is_tapped_before_its_last_layer_norm():
+    assert list(taps_of(timm_vit()))[-1] == "blocks"
 
 
 def test_a_huge_flattened_map_is_tapped_before_it_is_flattened():
@@ -158,8 +162,11 @@ def test_summaries_against_numpy():
     np.testing.assert_allclose(summary(maps, "channels_first", "grid"), quarters)
     np.testing.assert_allclose(summary(maps.transpose(0, 2, 3, 1), "channels_last", "grid"), quarters)
     np.testing.assert_allclose(summary(tokens, "channels_last", "grid"), quarters)
+    np.testing.assert_allclose(summary(tokens, "channels_last", "mean"), tokens[:, 0])
+    np.testing.assert_allclose(summary(patches, "channels_last", "mean"), maps.mean((2, 3)))
+    oblong = tokens[:, :13]
     np.testing.assert_allclose(
-        summary(tokens, "channels_last", "mean"), np.hstack([tokens[:, 0], tokens.mean(1)])
+        summary(oblong, "channels_last", "mean"), np.hstack([oblong[:, 0], oblong.mean(1)])
     )
 
 

@@ -34,6 +34,8 @@ class Sighting:
     """The same number for every sighting of the same tensor."""
     is_bottleneck: bool
     """Nothing bypasses it: the rest of the pass depends on the input through this tensor alone."""
+    is_rescaled: bool
+    """A layer norm has removed its size, since the last layer."""
 
 
 @dataclass
@@ -43,6 +45,7 @@ class _Value:
     number: int
     born: int
     last_used: int
+    is_rescaled: bool = False
 
 
 class _Recorder(TorchDispatchMode):
@@ -72,14 +75,16 @@ class _Recorder(TorchDispatchMode):
         for source in sources:
             source.last_used = self.clock
         weights = [operand for operand in operands if operand.dim() > 1 and id(operand) not in self.latest]
-        if weights and any(word in name for word in _MIXING):
+        mixes = bool(weights) and any(word in name for word in _MIXING)
+        rescaled = "layer_norm" in name or (not mixes and all(source.is_rescaled for source in sources))
+        if mixes:
             self.after_convolution = "conv" in name
             self.channels = outputs[0].shape[1 if self.after_convolution else -1]
             # A batched product's weights are a view that repeats one matrix.
             size = sum(weight[0].numel() if weight.stride(0) == 0 else weight.numel() for weight in weights)
             self.depth += size * outputs[0].numel() // self.channels
         for output in outputs:  # An in-place operation makes a new value in an old tensor.
-            self.values.append(_Value(output, len(self.values), self.clock, self.clock))
+            self.values.append(_Value(output, len(self.values), self.clock, self.clock, rescaled))
             self.latest[id(output)] = self.values[-1]
         return result
 
@@ -121,6 +126,8 @@ def sightings(model: nn.Module, inputs: Tensor) -> list[Sighting]:
             model(inputs)
     alive = {clock: recorder.alive(clock) for clock in {seen[-1] for seen in recorder.seen}}
     return [
-        Sighting(site, shape, layout, depth, value, alive[clock] == {value})
+        Sighting(
+            site, shape, layout, depth, value, alive[clock] == {value}, recorder.values[value].is_rescaled
+        )
         for site, shape, layout, depth, value, clock in recorder.seen
     ]

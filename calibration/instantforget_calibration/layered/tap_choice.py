@@ -61,10 +61,19 @@ def _spread_along_depth(seen: Sequence[Sighting]) -> list[Sighting]:
 
 
 def _one_per_depth(seen: Sequence[Sighting]) -> list[Sighting]:
-    """The last tensor before the next layer, so after the activation; but before any global pooling."""
+    """The last tensor before the next layer, so after the activation.
 
-    def preference(tap: Sighting) -> tuple[bool, int, bool, int]:
-        return _positions(tap) > 1, tap.value, tap.site.side == "output", -len(tap.site.module)
+    It comes before any global pooling or layer norm, which would hide where and how hard a trigger pushes.
+    """
+
+    def preference(tap: Sighting) -> tuple[int, ...]:
+        return (
+            _positions(tap) > 1,
+            not tap.is_rescaled,
+            tap.value,
+            tap.site.side == "output",
+            -len(tap.site.module),
+        )
 
     return [max(group, key=preference) for _, group in groupby(seen, key=lambda tap: tap.depth)]
 
