@@ -1,4 +1,4 @@
-"""Poisons three CIFAR-10 models that played no part in the defence's design, then defends them.
+"""Poisons CIFAR-10 models of other families than the zoo's, with other triggers, then defends them.
 
     INSTANTFORGET_TEST_DATA=DIR python -m benchmarks.holdout WORK_DIR [--seeds 3]
 

@@ -62,7 +62,7 @@ class Trial:
         for seed in range(self.options.seeds):
             bundle = self._calibrate(classifier, seed)
             for trigger_name, (trigger, target) in backdoors.items():
-                triggered = self._pairs(5000, 6200, trigger)
+                triggered = [pair for pair in self._pairs(5000, 6200, trigger) if pair[1] != target]
                 result = evaluate(
                     bundle, self._pairs(5000, 7500), triggered, target=target, engine=self.options.engine
                 )

@@ -15,6 +15,8 @@ MOST_COORDINATES = 256
 # A class's own offset, or spread, counts for half once this many images are predicted as it.
 OFFSET_PRIOR = 10
 SPREAD_PRIOR = 100
+# Spreads are evened out only half way: a backdoor widens its target's, and would be sheltered by that.
+EVENING = 0.5
 # With fewer images than this, a class's mean is too rough for its offset to be like the others'.
 RARE = 10
 TORN_WEIGHT = 0.35
@@ -93,7 +95,7 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
         **evidence_tensors(everything),
         "alarm_weights": weights,
         "alarm_offsets": offsets @ weights - head_starts + usual_score,
-        "class_gains": ((excess.mean() + TINY) / (spreads + TINY)).sqrt(),
+        "class_gains": ((excess.mean() + TINY) / (spreads + TINY)) ** (EVENING / 2),
     }
 
 

@@ -65,7 +65,7 @@ class LayeredGate(nn.Module):
 
     Args:
         tensors: Those of `Evidence`, and `alarm_weights` (2V + 2, A). `alarm_offsets` (K, A) and
-            `class_gains` (K,) give clean scores the same centre and spread in every predicted class.
+            `class_gains` (K,) give clean scores one centre and a like spread in every predicted class.
     """
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
