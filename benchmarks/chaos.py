@@ -29,7 +29,7 @@ from instantforget_cli.local_server import LocalServer, local_server
 from instantforget_client import AsyncClient
 
 CONNECTIONS = 48
-SERVER_OPTIONS = "--max-queue", 50, "--max-pixels", 1_000_000
+SERVER_OPTIONS = "--max-queue", 46, "--max-pixels", 1_000_000
 KINDS = {"good": 76, "several": 4, "corrupt": 8, "bomb": 3, "long": 3, "half sent": 3, "unread": 3}
 STREAMS = {
     "guarded": ("enforce",),

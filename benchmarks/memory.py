@@ -1,6 +1,6 @@
 """Peak memory of `instantforget calibrate` on 5,000 and on 50,000 CIFAR-10 images.
 
-    INSTANTFORGET_TEST_DATA=DIR python benchmarks/memory.py [--form parquet|folder|npz]... [OPTION]...
+    INSTANTFORGET_TEST_DATA=DIR python -m benchmarks.memory [--form parquet|folder|npz]... [OPTION]...
 
 Other options go to calibrate. Exits with 1 if the larger run peaks at over 1.2 times the smaller.
 """

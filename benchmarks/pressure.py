@@ -34,9 +34,8 @@ def overload(server: LocalServer, requests: list[bytes], capacity: float) -> Non
     print(
         f"Overload: sent {sent:.0f}/s, {sent / capacity:.1f} times capacity; statuses {dict(flood.statuses)}"
     )
-    print(
-        f"  /healthz: {dict(health.statuses)}, p50 {health.milliseconds(50):.1f} ms, slowest {health.milliseconds(100):.1f} ms"
-    )
+    median, slowest = health.milliseconds(50), health.milliseconds(100)
+    print(f"  /healthz: {dict(health.statuses)}, p50 {median:.1f} ms, slowest {slowest:.1f} ms")
 
 
 def beside_an_audit(server: LocalServer, requests: list[bytes], capacity: float) -> None:

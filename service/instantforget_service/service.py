@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 from collections.abc import AsyncIterator, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from instantforget_service.receipts import Receipt, Receipts
 from instantforget_service.serving.follower import ReloadFollower
 from instantforget_service.serving.model import ServedModel
 from instantforget_service.serving.pool import ModelPool
+from instantforget_service.serving.threads import deferential_threads
 from instantforget_service.serving.uploads import Decoded, Upload, decode
 from instantforget_service.settings import Settings
 from instantforget_service.state.changes import POLL_SECONDS, Change, SharedState
@@ -68,7 +68,7 @@ class Service:
         self._follower = ReloadFollower(self.models, self.state, reloads_before_start)
         # Until the store answers, nobody knows which streams hide their scores from key holders.
         self._unconfigured = {True: Stream(), False: Stream(withhold=settings.keys is not None)}
-        self._decoders = ThreadPoolExecutor(min(max(4, settings.cores), MOST_DECODERS), "decoder")
+        self._decoders = deferential_threads(min(max(4, settings.cores), MOST_DECODERS), "decoder")
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -109,7 +109,9 @@ class Service:
                 self._decoders, decode, uploads, model.predictor.preprocessing, self.settings
             )
             if len(decoded) > 1:
-                model.reserve(len(decoded) - 1)
+                model.release(reserved)
+                reserved = 0
+                model.reserve(len(decoded))
                 reserved = len(decoded)
             inputs = [each.prepared for each in decoded]
             stream = self.stream(stream_name)

@@ -35,8 +35,8 @@ class Settings(BaseSettings):
 
     max_batch: int | None = Field(None, ge=1)
     """By default, what suits the engine."""
-    max_queue: int = Field(512, ge=1)
-    """Inputs being decoded, waiting or running, per model and worker."""
+    max_queue: int = Field(256, ge=1)
+    """Inputs being decoded, waiting or running, per model and worker, at which requests get 429."""
     max_images: int = Field(256, ge=1)
     max_pixels: int = Field(DEFAULT_MAX_PIXELS, ge=1)
     max_request_pixels: int = Field(10 * DEFAULT_MAX_PIXELS, ge=1)

@@ -47,9 +47,8 @@ def test_a_full_queue_answers_429_and_stays_healthy(serve_here, callers, clean):
     engine = HeldEngine(server)
     waiting = [callers.submit(post, server, clean[0][1]) for _ in range(2)]
     eventually(lambda: metric(server, "queue_depth") == 2)
-    assert server.http.post("/v1/predict", files=[("a", clean[0][1])] * 2).status_code == 429
-    waiting.append(callers.submit(post, server, clean[0][1]))
-    eventually(lambda: metric(server, "queue_depth") == 3)
+    waiting.append(callers.submit(server.http.post, "/v1/predict", files=[("a", clean[0][1])] * 2))
+    eventually(lambda: metric(server, "queue_depth") == 4)
 
     refused = post(server, clean[0][1])
 

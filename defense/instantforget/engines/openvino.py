@@ -28,7 +28,7 @@ class OpenVinoEngine:
     faster than taking turns: a layer's threads no longer wait for each other."""
 
     # Small too because it generates, and keeps, machine code for each batch size that it meets.
-    full_batch = 8
+    full_batch = 16
 
     def __init__(
         self, module: nn.Module, example: NDArray[Any], *, bfloat16: bool, threads: int | None, lanes: int

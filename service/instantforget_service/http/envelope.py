@@ -14,13 +14,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from instantforget_service.errors import ApiError, BadRequest, InternalError, Unavailable
+from instantforget_service.errors import ApiError, BadRequest, InternalError, Overloaded, Unavailable
 from instantforget_service.http.body import BodyReader, Budget
 from instantforget_service.names import NAME_PATTERN, NAME_RULE
 from instantforget_service.service import Service
+from instantforget_service.serving.model import QUEUE_FULL
 from instantforget_service.state.store import StoreDown
 
-IMAGE_ROUTES = re.compile(r"/v1/predict|/v2/models/.+/infer")
+PREDICT = "/v1/predict"
+IMAGE_ROUTES = re.compile(f"{PREDICT}|/v2/models/.+/infer")
 SMALL_BODY_BYTES = 64 << 10
 """Other routes parse on the event loop, some before they know the caller."""
 
@@ -39,6 +41,7 @@ class Envelope:
         self._app = app
         self._settings = settings = service.settings
         self._metrics = service.metrics
+        self._models = service.models
         # A compressed body is held twice for a moment, and the largest allowed must always fit.
         self._budget = Budget(max(settings.max_buffered_bytes, 2 * settings.max_body_bytes))
 
@@ -58,6 +61,11 @@ class Envelope:
                 self._account(scope, status, time.perf_counter() - started)
             await send(message)
 
+        if scope["path"] == PREDICT and all(model.full for model in self._models):
+            # Ahead of routing, which would double the cost of each refusal when there are the most of them.
+            scope["endpoint"] = self
+            return await _response(scope, Overloaded(QUEUE_FULL))(scope, receive, send_with_id)
+
         takes_images = IMAGE_ROUTES.fullmatch(scope["path"].removeprefix(scope.get("root_path", "")))
         limit = self._settings.max_body_bytes if takes_images else SMALL_BODY_BYTES
         body = BodyReader(
@@ -73,7 +81,7 @@ class Envelope:
             log.exception("Unexpected error", extra={"facts": {"request_id": request_id}})
             if not status:
                 failure = InternalError("the server failed; its log has the cause, under this request id")
-                await (await answer_error(Request(scope), failure))(scope, receive, send_with_id)
+                await _response(scope, failure)(scope, receive, send_with_id)
         finally:
             body.release()
 
@@ -98,11 +106,15 @@ async def answer_error(request: Request, error: Exception) -> Response:
         error = BadRequest("send JSON, with 'Content-Type: application/json'") if unparsed else invalid(error)
     elif not isinstance(error, HTTPException):
         error = Unavailable("the shared state cannot be reached, so this could not be confirmed")
+    return _response(request.scope, error)
+
+
+def _response(scope: Scope, error: HTTPException) -> Response:
     code = error.code if isinstance(error, ApiError) else HTTPStatus(error.status_code).name.lower()
-    request.scope["error_code"] = code
+    scope["error_code"] = code
     # A message may quote a caller's text, lone surrogates and all.
     message = error.detail.encode(errors="replace").decode()
-    body = Error(error=message, code=code, request_id=request.scope["request_id"])
+    body = Error(error=message, code=code, request_id=scope["request_id"])
     return Response(body.model_dump_json(), error.status_code, error.headers, "application/json")
 
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,17 @@ from instantforget_service.settings import Settings
 Input = NDArray[Any]
 RECOVERY_PAUSE_SECONDS = 2
 MOST_LANES = 4
+QUEUE_FULL = "the queue is full; try again shortly"
 
 log = logging.getLogger(__name__)
 
 
 class ServedModel:
-    """Built in a thread, since compiling takes seconds; then used from the event loop alone."""
+    """Built in the loader's thread, since compiling takes seconds; then used from the event loop alone."""
 
-    def __init__(self, name: str, bundle: Bundle, settings: Settings, metrics: Metrics) -> None:
+    def __init__(
+        self, name: str, bundle: Bundle, settings: Settings, metrics: Metrics, loader: Executor
+    ) -> None:
         self.name = name
         self.bundle = bundle
         self.ready = True
@@ -34,6 +38,7 @@ class ServedModel:
         """Under way; a replaced model closes when this reaches 0."""
         self._settings = settings
         self._metrics = metrics
+        self._loader = loader
         self._depth_gauge = metrics.queue_depth.labels(name)
         self._depth = self._referee_depth = 0
         self._recovery: asyncio.Task[None] | None = None
@@ -42,14 +47,19 @@ class ServedModel:
         self._screening = Batcher(self._screen, max_batch=max_batch, lanes=self.predictor.engine.lanes)
         self._referring = Batcher(self._refer, max_batch=max_batch, lanes=1)
 
-    def check_room(self, inputs: int = 1) -> None:
+    @property
+    def full(self) -> bool:
+        return self._depth >= self._settings.max_queue
+
+    def check_room(self) -> None:
         if not self.ready:
             raise Unavailable(f"the engine of model {self.name} is restarting")
-        if self._depth + inputs > self._settings.max_queue:
-            raise Overloaded("the queue is full; try again shortly")
+        if self.full:
+            raise Overloaded(QUEUE_FULL)
 
     def reserve(self, inputs: int) -> None:
-        self.check_room(inputs)
+        """Any room will do for a whole request, or small ones would always crowd out the large."""
+        self.check_room()
         self._depth += inputs
         self._depth_gauge.inc(inputs)
 
@@ -118,7 +128,7 @@ class ServedModel:
             self.ready = False
         while not self.ready:
             try:
-                self.predictor = await asyncio.to_thread(self._start)
+                self.predictor = await asyncio.wrap_future(self._loader.submit(self._start))
                 self.ready = True
                 log.info("The engine of model %s is back", self.name)
             except Exception:

@@ -12,6 +12,7 @@ from instantforget import Bundle
 from instantforget_service.errors import ConfigurationError, Conflict, NotFound
 from instantforget_service.metrics import Metrics
 from instantforget_service.serving.model import ServedModel
+from instantforget_service.serving.threads import deferential_threads
 from instantforget_service.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,10 @@ class ModelPool:
         self._settings = settings
         self._metrics = metrics
         self.paths = bundle_names(settings.bundles)
-        self._models = {name: self._serve(name, self._open(name)) for name in self.paths}
+        self._loader = deferential_threads(1, "loader")
+        self._models = {
+            name: self._loader.submit(self._serve, name, self._open(name)).result() for name in self.paths
+        }
         self._default = next(iter(self.paths))
         self._reloading = asyncio.Lock()
 
@@ -57,7 +61,7 @@ class ModelPool:
                 bundle = await asyncio.to_thread(self._open, name)
                 if bundle.digest == old.bundle.digest:
                     return old
-                self._models[name] = await asyncio.to_thread(self._serve, name, bundle)
+                self._models[name] = await asyncio.wrap_future(self._loader.submit(self._serve, name, bundle))
             except Exception as error:  # whatever is wrong with the new bundle, the old one must live
                 log.error("Model %s keeps its bundle, because the new one is bad: %s", name, error)
                 raise Conflict(f"the new bundle is bad, and the old one is still serving: {error}") from error
@@ -72,12 +76,13 @@ class ModelPool:
     def close(self) -> None:
         for model in self:
             model.close()
+        self._loader.shutdown()
 
     def _open(self, name: str) -> Bundle:
         return Bundle.load(self.paths[name], trust_code=self._settings.trust_code)
 
     def _serve(self, name: str, bundle: Bundle) -> ServedModel:
-        model = ServedModel(name, bundle, self._settings, self._metrics)
+        model = ServedModel(name, bundle, self._settings, self._metrics, self._loader)
         facts = {"model": name, "engine": model.predictor.engine.description, "digest": bundle.digest}
         log.info("Model loaded", extra={"facts": facts})
         return model

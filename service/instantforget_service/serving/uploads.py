@@ -28,7 +28,7 @@ class Decoded:
 
 
 def decode(uploads: Iterable[Upload], preprocessing: Preprocessing, settings: Settings) -> list[Decoded]:
-    limit = min(settings.max_images, settings.max_queue)
+    limit = settings.max_images
     decoded: list[Decoded] = []
     pixels = 0
 

@@ -1,0 +1,17 @@
+"""Threads that give way to the event loop, so that health checks and refusals stay quick under overload."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+NICENESS = 7
+
+
+def deferential_threads(count: int, name: str) -> ThreadPoolExecutor:
+    """Threads that these start, such as an engine's, inherit their priority."""
+    return ThreadPoolExecutor(count, name, initializer=_give_way)
+
+
+def _give_way() -> None:
+    if sys.platform == "linux":  # elsewhere a process has one priority for all its threads
+        os.nice(NICENESS)
