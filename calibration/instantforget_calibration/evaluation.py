@@ -60,8 +60,8 @@ def evaluate(
     engine: str = "eager",
     progress: Progress = silent,
 ) -> Evaluation:
-    """Triggered images are filed under their true class. Those of the target class count in their
-    accuracy, but not in the attack success rate (ASR), the true-positive rate or the AUROC."""
+    """Triggered images are filed under their true class. Those of the target class are left out, since
+    for them the attacker's answer is the right one."""
     if triggered is not None and target is None:
         raise DataError("triggered images need the attacker's class: --target CLASS, or --target next")
     aim = target if target is None or target == NEXT else class_index(target, bundle.classifier)
@@ -83,7 +83,7 @@ def evaluate(
             asr=share((triggered_answers == aims)[attacked]),
             clean_accuracy=share(right),
             target_accuracy=share(right if aim == NEXT else right[on_clean.truth == aim]),
-            triggered_accuracy=share(triggered_answers == on_triggered.truth),
+            triggered_accuracy=share((triggered_answers == on_triggered.truth)[attacked]),
         )
 
     return Evaluation(

@@ -115,7 +115,9 @@ def test_evaluate_agrees_with_counting_by_hand(demo, paper_bundle, target):
     assert result.defended.target_accuracy == np.mean(
         [p.label == d for d, p in clean if target in (d, "next")]
     )
-    assert result.undefended.triggered_accuracy == np.mean([p.original_label == d for d, p in triggered])
+    assert result.undefended.triggered_accuracy == np.mean(
+        [p.original_label == d for d, p in triggered if d != target]
+    )
     assert result.fpr == np.mean([p.flagged for _, p in clean])
     assert result.tpr == np.mean([p.flagged for _, p in attacked])
     scores = [p.score for _, p in clean + attacked]
