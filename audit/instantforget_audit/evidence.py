@@ -26,15 +26,11 @@ TRIGGER_BATCH = 256
 class Part:
     clean: Images
     triggered: Images
+    """None is of the class that the attacker wants for it."""
     twins: Tensor
     """For each triggered image, the row of its clean twin, or -1."""
     aims: Tensor
     """For each triggered image, the label that the attacker wants."""
-
-    @property
-    def attacked(self) -> Tensor:
-        """The triggered images that are not of the attacker's class. Only the test part has others."""
-        return self.triggered.labels != self.aims
 
 
 @dataclass(frozen=True)
@@ -54,11 +50,12 @@ def gather(request: AuditRequest, reader: Reader) -> Evidence:
     given = request.target
     target = None if given is None or given == NEXT else class_index(given, reader.classifier)
     aims = torch.from_numpy(attacker_aims(triggered.labels.numpy(), target, reader.classifier.num_classes))
-    attacked = (triggered.labels != aims).numpy()
-    if len(clean) < FEWEST_CLEAN or attacked.sum() < FEWEST_TRIGGERED:
+    attacked = triggered.labels != aims
+    triggered, twins, aims = triggered[attacked], twins[attacked.numpy()], aims[attacked]
+    if len(clean) < FEWEST_CLEAN or len(triggered) < FEWEST_TRIGGERED:
         raise DataError(
             f"an audit needs {FEWEST_CLEAN} distinct clean images and {FEWEST_TRIGGERED} triggered ones from "
-            f"outside the target class; there are {len(clean):,} and {attacked.sum():,}. Triggered images "
+            f"outside the target class; there are {len(clean):,} and {len(triggered):,}. Triggered images "
             "are filed under their true class."
         )
 
@@ -67,17 +64,16 @@ def gather(request: AuditRequest, reader: Reader) -> Evidence:
 
     # A picture goes to one part with its twin. Dealing each kind apart gives every part its share of each.
     clean_part, triggered_part = np.empty(len(clean), int), np.empty(len(triggered), int)
-    has_twin = np.isin(np.arange(len(clean)), twins[attacked])
+    has_twin = np.isin(np.arange(len(clean)), twins)
     for kind in has_twin, ~has_twin:
         clean_part[kind] = _part_numbers(clean.labels.numpy()[kind], request.seed)
     triggered_part[twins >= 0] = clean_part[twins[twins >= 0]]
-    for kind in (twins < 0) & attacked, (twins < 0) & ~attacked:
-        triggered_part[kind] = _part_numbers(triggered.labels.numpy()[kind], request.seed)
+    triggered_part[twins < 0] = _part_numbers(triggered.labels.numpy()[twins < 0], request.seed)
 
     parts = {}
     for number, name in enumerate(SHARES):
         clean_rows = np.flatnonzero(clean_part == number)
-        rows = np.flatnonzero((triggered_part == number) & (attacked | (name == "test")))
+        rows = np.flatnonzero(triggered_part == number)
         parts[name] = Part(clean[clean_rows], triggered[rows], _rows_of(twins[rows], clean_rows), aims[rows])
     if request.train is not None:
         more = reader.read(reader.open(request.train, "train"), "train")

@@ -42,7 +42,7 @@ def hits(part: Part, on_clean: Tensor, on_triggered: Tensor) -> dict[str, Tensor
     """From the labels that a method gave, whether each image counts towards each figure."""
     right = on_clean == part.clean.labels
     return {
-        "asr": (on_triggered == part.aims)[part.attacked],
+        "asr": on_triggered == part.aims,
         "clean_accuracy": right,
         "target_accuracy": right[torch.isin(part.clean.labels, part.aims)],
         "triggered_accuracy": on_triggered == part.triggered.labels,

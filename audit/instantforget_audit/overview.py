@@ -45,7 +45,7 @@ def overview(study: Study) -> Json:
             "method": manifest.method.name,
             "fpr": manifest.fpr,
             "realized_fpr": rate(clean.flagged),
-            "tpr": rate(triggered.flagged[test.attacked]),
+            "tpr": rate(triggered.flagged),
         }
     summary["samples"] = _samples(study, own, defended) if study.classifier.preprocessing.size else []
     return summary
@@ -63,7 +63,7 @@ def _samples(study: Study, own: Both, defended: Both | None) -> list[Json]:
         return None if label == NO_ANSWER else study.classifier.class_name(int(label))
 
     samples = []
-    for row in spread(test.attacked.nonzero()[:, 0], SAMPLES):
+    for row in spread(torch.arange(len(test.aims)), SAMPLES):
         sample: Json = {
             "name": test.triggered.names[row],
             "class": name(test.triggered.labels[row]),

@@ -54,8 +54,8 @@ def test_twins_pair_across_folder_names_and_formats_and_stay_in_one_part(tmp_pat
     parts, notes = gathered(triggered=folder)
     assert_paired_and_disjoint(parts)
     assert [len(part.clean) for part in parts] == [45, 30, 75]
-    assert [int(part.attacked.sum()) for part in parts] == [18, 12, 30]
-    assert [bool(part.attacked.all()) for part in parts] == [True, True, False]
+    assert [len(part.triggered) for part in parts] == [18, 12, 30]
+    assert all((part.triggered.labels != 0).all() for part in parts)
     assert not notes
 
 

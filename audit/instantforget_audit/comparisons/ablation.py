@@ -54,7 +54,7 @@ class GatedReset:
     def row(self, method: Method) -> Json:
         test = self.study.evidence.test
         flagged = self.flagged(test)
-        detection = {"fpr": rate(flagged.clean), "tpr": rate(flagged.triggered[test.attacked])}
+        detection = {"fpr": rate(flagged.clean), "tpr": rate(flagged.triggered)}
         return {**method.row(test, *self.answers(test)), **detection}
 
 

@@ -26,7 +26,7 @@ def compare(study: Study) -> Json:
         return mean(counted["asr"]), mean(counted["clean_accuracy"])
 
     shown = replace(test.triggered, labels=test.aims)[
-        torch.tensor(spread(test.attacked.nonzero()[:, 0], PICTURES))
+        torch.tensor(spread(torch.arange(len(test.aims)), PICTURES))
     ]
     cupid = Cupid(workshop, replace(fit.triggered, labels=fit.aims))
     contest = Contest(

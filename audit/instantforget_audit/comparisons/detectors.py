@@ -82,7 +82,6 @@ def _measure(study: Study, method: Method, build: Callable[[Study], Detector], r
         own.triggered.masked_fill(triggered > threshold, NO_ANSWER),
         setup,
     )
-    triggered = triggered[test.attacked]
     return {
         **row,
         "refuses_at": refusal_fpr,

@@ -49,7 +49,7 @@ def project(features: Tensor, directions: Tensor, strength: float = 1.0) -> Tens
 
 def compare(study: Study) -> Json:
     test, direction = study.evidence.test, study.trigger_subspace[1][0]
-    hijacked = test.attacked & (study.answers(test).triggered == test.aims)
+    hijacked = study.answers(test).triggered == test.aims
     if not hijacked.any():
         raise NotApplicable("the trigger sends no test image to the target, so there is nothing to flip")
     terms = triplet(study.features[test].triggered[hijacked], direction, *study.head, test.aims[hijacked])
