@@ -1,0 +1,38 @@
+"""What a release stored must open in every later one. Each folder here was written by the release that
+introduced its format, from scikit-learn's digits, and is never regenerated."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from instantforget import Bundle, Predictor
+from instantforget_client import Stream
+
+pytestmark = pytest.mark.parametrize(
+    "stored", sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name
+)
+
+
+@pytest.mark.parametrize("method", ["layered", "paper"])
+def test_a_bundle_gives_the_answers_that_it_gave(stored, method):
+    labels, flags, scores = zip(*json.loads((stored / "answers.json").read_text())[method], strict=True)
+
+    predictions = Predictor(Bundle.load(stored / method), engine="eager").predict(stored / "images.npy")
+
+    assert [(p.label, p.flagged) for p in predictions] == list(zip(labels, flags, strict=True))
+    assert [p.score for p in predictions] == pytest.approx(scores, rel=1e-3, abs=1e-2)
+
+
+def test_streams_history_quarantine_and_audits_are_whole(stored, serve_here, tmp_path):
+    state = shutil.copytree(stored / "state", tmp_path / "state")
+
+    admin = serve_here(bundles=[stored / "layered"], quarantine=state, audit_data=tmp_path).admin
+
+    assert admin.streams() == [Stream("shop", "monitor", 0.05, False, False, True)]
+    assert [change.name for change in admin.changes()] == ["shop", "gone", "gone", "layered"]
+    kept = admin.quarantined()
+    assert [entry.index for entry in kept] == [3, 4, 5]
+    assert admin.predict(admin.quarantined_file(kept[0].number)).predictions[0].flagged
+    assert [(audit.state, audit.request["trigger"]) for audit in admin.audits()] == [("cancelled", "badnets")]
