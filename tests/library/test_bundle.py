@@ -89,7 +89,7 @@ def test_a_stranger_s_manifest_and_the_working_folder_are_not_replaced(demo, tmp
 
     with pytest.raises(BundleError, match="not part of a bundle"):
         bundle.save(tmp_path / "app")
-    with pytest.raises(BundleError, match="cannot be; use .*bundle"):
+    with pytest.raises(BundleError, match=r"cannot be; use .*bundle"):
         bundle.save(".")
 
 
