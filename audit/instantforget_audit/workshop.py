@@ -35,6 +35,8 @@ class Workshop:
         classifier = self.setting.classifier
         model = copy.deepcopy(classifier.module if model is None else model).to(self.device)
         model.requires_grad_(True).eval()
+        if any(map(_crashes_channels_last, model.modules())):
+            return model
         # Channels-last is much faster, but a model that calls .view() on its maps cannot take it.
         with suppress(RuntimeError), torch.no_grad():
             faster = copy.deepcopy(model).to(memory_format=torch.channels_last)
@@ -116,6 +118,13 @@ class Workshop:
 
 def forward(model: nn.Module, prepared: Tensor) -> Tensor:
     return logits_of(model(prepared)).float()
+
+
+def _crashes_channels_last(layer: nn.Module) -> bool:
+    """On several threads, oneDNN's backward pass of a narrow, strided 1x1 convolution kills the process."""
+    if not isinstance(layer, nn.Conv2d):
+        return False
+    return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels % 16 != 0
 
 
 def _has_fast_bfloat16() -> bool:
