@@ -151,7 +151,9 @@ class Chaos:
     async def expect(self, wanted: int, connection: Connection, request: bytes) -> bytes | None:
         status, reply = await connection.ask(request)
         self.result.statuses[status] += 1
-        if status not in (wanted, 429):
+        if status == 429:
+            await asyncio.sleep(0.05)  # or refusals, being quick, would use up most of the run
+        elif status != wanted:
             self.result.faults.append(f"status {status}, not {wanted}: {reply[:200]!r}")
         return reply if status == 200 else None
 

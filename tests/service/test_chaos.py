@@ -7,5 +7,6 @@ def test_a_short_chaos_run(demo, tmp_path):
     assert result.faults == []
     assert result.sent.keys() == KINDS.keys()
     assert result.statuses.keys() == {200, 400, 413, 429}
+    assert result.statuses[200] > 4000
     assert result.counted["corrected", "guarded"] > 100
     assert result.memory_growth <= 0.05

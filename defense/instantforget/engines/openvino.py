@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -18,6 +19,9 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
 import openvino as ov  # noqa: E402
 
+PIECES = (16, 8, 4, 2, 1)
+"""It generates and keeps machine code for each batch size that it meets, so a batch runs in these sizes."""
+
 
 def has_bfloat16() -> bool:
     return "BF16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
@@ -27,8 +31,7 @@ class OpenVinoEngine:
     """A batch that is alone gets every core. Batches side by side share the cores out, which is a fifth
     faster than taking turns: a layer's threads no longer wait for each other."""
 
-    # Small too because it generates, and keeps, machine code for each batch size that it meets.
-    full_batch = 16
+    full_batch = PIECES[0]
 
     def __init__(
         self, module: nn.Module, example: NDArray[Any], *, bfloat16: bool, threads: int | None, lanes: int
@@ -51,6 +54,7 @@ class OpenVinoEngine:
         cores = self._alone.get_compiled_model().get_property("INFERENCE_NUM_THREADS")
         self.lanes: int = min(lanes, cores)
         self._shared = requests(self.lanes) if self.lanes > 1 else []
+        self._warm_up_lanes(example)
         self._running = 0
         self._free_lane = threading.Semaphore(self.lanes)
         self._choosing = threading.Lock()
@@ -58,8 +62,16 @@ class OpenVinoEngine:
 
     def __call__(self, batch: NDArray[Any]) -> Sequence[Tensor]:
         with self._free_lane, self._request() as request:
-            outputs = request.infer([batch], share_inputs=True).to_tuple()
-        return [torch.from_numpy(output) for output in outputs]
+            pieces = [request.infer([piece], share_inputs=True).to_tuple() for piece in _pieces(batch)]
+        return [torch.from_numpy(np.concatenate(output)) for output in zip(*pieces, strict=True)]
+
+    def _warm_up_lanes(self, example: NDArray[Any]) -> None:
+        """No caller can choose its lane, so no caller could do this."""
+        for size in PIECES:
+            for request in self._shared:
+                request.start_async([example[:1].repeat(size, axis=0)])
+            for request in self._shared:
+                request.wait()
 
     @contextmanager
     def _request(self) -> Iterator[Any]:
@@ -73,6 +85,13 @@ class OpenVinoEngine:
                 self._running -= 1
                 if request is not self._alone:
                     self._shared.append(request)
+
+
+def _pieces(batch: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    for size in PIECES:
+        while len(batch) >= size:
+            yield batch[:size]
+            batch = batch[size:]
 
 
 def _convert(module: nn.Module, example: Tensor) -> Any:

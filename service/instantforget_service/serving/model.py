@@ -116,7 +116,8 @@ class ServedModel:
     def _start(self) -> Predictor:
         settings = self._settings
         predictor = Predictor(self.bundle, engine=settings.engine, threads=settings.cores, lanes=MOST_LANES)
-        for size in settings.max_batch or predictor.engine.full_batch, 1:
+        full = settings.max_batch or predictor.engine.full_batch
+        for size in {full, max(1, full - 1)}:  # between them, every piece that an engine cuts a batch into
             _exercise(predictor, size)
         return predictor
 
