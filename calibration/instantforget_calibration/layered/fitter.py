@@ -98,10 +98,10 @@ class LayeredFitter:
             )
         counts = sample.classes.bincount(minlength=self.classifier.num_classes)
         if rare := (counts < RARE).nonzero().flatten().tolist():
-            names = ", ".join(map(self.classifier.class_name, rare[:MOST_NAMED_CLASSES]))
+            names = "; ".join(map(self.classifier.class_name, rare[:MOST_NAMED_CLASSES]))
             notes.append(
                 f"{len(rare):,} of {len(counts):,} classes had under {RARE} images to fit on ({names}"
-                f"{', ...' * (len(rare) > MOST_NAMED_CLASSES)}). They are guarded, less sharply. The FPR is "
+                f"{'; ...' * (len(rare) > MOST_NAMED_CLASSES)}). They are guarded, less sharply. The FPR is "
                 "for traffic with the calibration set's mix of classes."
             )
         return tuple(notes)
