@@ -119,8 +119,6 @@ def outcomes(predictor: Predictor, images: ImageSet | None, stage: str, progress
             ]
         for image in skipped:
             log.warning("Skipped %s: %s", image.name, image.reason)
-        if not rows:
-            raise DataError(f"none of the {stage} images could be read")
     table = np.array(rows, dtype="i8,i8,i8,f8,?")
     return Outcomes(*(table[column] for column in table.dtype.names or ()))
 

@@ -63,9 +63,8 @@ class Service:
             settings.quarantine, settings.quarantine_bytes, self.metrics.quarantine_dropped
         )
         self.audits = settings.audit_data and AuditQueue(settings.audit_data, settings)
-        reloads_before_start = self.state.reloads
         self.models = ModelPool(settings, self.metrics)
-        self._follower = ReloadFollower(self.models, self.state, reloads_before_start)
+        self._follower = ReloadFollower(self.models, self.state)
         # Until the store answers, nobody knows which streams hide their scores from key holders.
         self._unconfigured = {True: Stream(), False: Stream(withhold=settings.keys is not None)}
         self._decoders = deferential_threads(min(max(4, settings.cores), MOST_DECODERS), "decoder")

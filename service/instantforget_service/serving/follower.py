@@ -8,7 +8,7 @@ from instantforget.bundle import stated_digest
 from instantforget.errors import BundleError
 from instantforget_service.errors import Conflict
 from instantforget_service.serving.pool import ModelPool
-from instantforget_service.state.changes import POLL_SECONDS, Change, SharedState
+from instantforget_service.state.changes import POLL_SECONDS, SharedState
 
 RETRY_SECONDS = 5
 
@@ -16,10 +16,10 @@ log = logging.getLogger(__name__)
 
 
 class ReloadFollower:
-    def __init__(self, models: ModelPool, state: SharedState, done: dict[str, Change]) -> None:
+    def __init__(self, models: ModelPool, state: SharedState) -> None:
         self._models = models
         self._state = state
-        self._done = dict(done)
+        self._done = dict(state.reloads)  # those from before this process read its folders
 
     async def run(self) -> None:
         while True:
