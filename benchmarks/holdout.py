@@ -17,7 +17,8 @@ from torchvision.models.efficientnet import MBConvConfig
 
 from benchmarks.measuring import CIFAR, MEAN, STD, Trial, common_flags, read_cifar
 from instantforget.models import load_classifier
-from instantforget_audit.training import train
+from instantforget.models.classifier import trial_batch
+from instantforget_audit.training import cross_entropy_after, has_fast_bfloat16, in_fastest_layout, train
 
 
 def to_bytes(images: Tensor) -> Tensor:
@@ -96,17 +97,17 @@ def poisoned_model(attack: Attack, images: Tensor, labels: Tensor, work: Path) -
     chosen = torch.randperm(len(images))[: round(attack.rate * len(images))]
     images, labels = images.clone(), labels.clone()
     images[chosen], labels[chosen] = attack.trigger(images[chosen]), attack.target
-    model, normalise = attack.build().to(memory_format=torch.channels_last), CIFAR.normalizer()
+    model = in_fastest_layout(attack.build().eval(), trial_batch(CIFAR))
     train(
         model,
         images,
         labels,
-        prepare=lambda batch: normalise(batch).contiguous(memory_format=torch.channels_last),
+        objective=cross_entropy_after(CIFAR.normalizer()),
         epochs=attack.epochs,
         batch_size=128,
         learning_rate=attack.learning_rate,
         weight_decay=0.05,
-        bfloat16=torch.cpu.get_capabilities().get("avx512_bf16", False),
+        bfloat16=has_fast_bfloat16("cpu"),
         checkpoint=work / f"{attack.name}.pt",
     )
     return model.to(memory_format=torch.contiguous_format)

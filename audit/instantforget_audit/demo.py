@@ -16,7 +16,7 @@ from instantforget.bundle import check_destination
 from instantforget.images import Preprocessing
 from instantforget.models import load_classifier
 from instantforget.models.cifar import CifarResNet18
-from instantforget_audit.training import train
+from instantforget_audit.training import cross_entropy_after, train
 from instantforget_calibration import calibrate
 
 TARGET = 0
@@ -97,7 +97,8 @@ def _train_backdoored(images: Tensor, labels: Tensor) -> torch.nn.Module:
         torch.manual_seed(0)
         model = CifarResNet18(width=WIDTH)
     normalizer = Preprocessing(size=(SIZE, SIZE), mean=(MEAN,), std=(STD,)).normalizer()
-    train(model, images, labels, prepare=normalizer, epochs=8, batch_size=32, learning_rate=1e-2)
+    objective = cross_entropy_after(normalizer)
+    train(model, images, labels, objective=objective, epochs=8, batch_size=32, learning_rate=1e-2)
     return model
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -35,11 +36,11 @@ class Blend:
     seed: int = 1
 
     def __call__(self, images: Tensor) -> Tensor:
-        coarse = _noise(self.seed, images.shape[3], self.cells)
+        coarse = noise(self.seed, 1, images.shape[3], self.cells, self.cells)
         pattern = (
             interpolate(coarse, images.shape[1:3], mode="bilinear").permute(0, 2, 3, 1).to(images.device)
         )
-        return _as_bytes(torch.lerp(images.float(), 255 * pattern, self.opacity))
+        return as_bytes(torch.lerp(images.float(), 255 * pattern, self.opacity))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +52,7 @@ class Sinusoid:
 
     def __call__(self, images: Tensor) -> Tensor:
         turns = torch.arange(images.shape[2], device=images.device) * self.periods / images.shape[2]
-        return _as_bytes(images + self.amplitude * (math.tau * turns).sin()[:, None])
+        return as_bytes(images + self.amplitude * (math.tau * turns).sin()[:, None])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,21 +62,26 @@ class Warp:
     strength: float = 0.75
     cells: int = 4
     seed: int = 2
+    shake: float = 0
+    """Noise mode moves each pixel by up to this much more, afresh each time. 1 is half a pixel."""
 
-    def grid(self, height: int, width: int) -> Tensor:
+    @cache  # noqa: B019 - there are few warps, and training asks for every batch
+    def grid(self, height: int, width: int, device: torch.device) -> Tensor:
         """Where each pixel is read from: (1, H, W, 2), as (column, row) from -1 to 1."""
-        coarse = 2 * _noise(self.seed, 2, self.cells) - 1
+        coarse = 2 * noise(self.seed, 1, 2, self.cells, self.cells) - 1
         shifts = interpolate(
             coarse / coarse.abs().mean(), (height, width), mode="bicubic", align_corners=True
         )
         axes = torch.meshgrid(torch.linspace(-1, 1, width), torch.linspace(-1, 1, height), indexing="xy")
         moved = torch.stack(axes) + self.strength * shifts / height
-        return moved.clamp(-1, 1).permute(0, 2, 3, 1)
+        return moved.clamp(-1, 1).permute(0, 2, 3, 1).to(device)
 
     def __call__(self, images: Tensor) -> Tensor:
-        grid = self.grid(*images.shape[1:3]).to(images.device).expand(len(images), -1, -1, -1)
+        grid = self.grid(*images.shape[1:3], images.device).expand(len(images), -1, -1, -1)
+        if self.shake:
+            grid = (grid + self.shake * (2 * torch.rand_like(grid) - 1) / images.shape[1]).clamp(-1, 1)
         warped = grid_sample(images.permute(0, 3, 1, 2).float(), grid, align_corners=True)
-        return _as_bytes(warped.permute(0, 2, 3, 1))
+        return as_bytes(warped.permute(0, 2, 3, 1))
 
 
 TRIGGERS: dict[str, Trigger] = {
@@ -87,10 +93,10 @@ TRIGGERS: dict[str, Trigger] = {
 }
 
 
-def _noise(seed: int, channels: int, side: int) -> Tensor:
+def noise(seed: int, *shape: int) -> Tensor:
     # NumPy promises that RandomState's stream never changes, and a trigger must outlive upgrades.
-    return torch.tensor(np.random.RandomState(seed).random_sample((1, channels, side, side))).float()
+    return torch.tensor(np.random.RandomState(seed).random_sample(shape)).float()
 
 
-def _as_bytes(pixels: Tensor) -> Tensor:
+def as_bytes(pixels: Tensor) -> Tensor:
     return pixels.round().clamp(0, 255).byte().contiguous()

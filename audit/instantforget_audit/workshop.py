@@ -3,18 +3,18 @@
 import copy
 import math
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, pad
+from torch.nn.functional import cross_entropy
 from torch.optim.lr_scheduler import CosineAnnealingLR
 
 from instantforget.models import logits_of
 from instantforget.models.classifier import trial_batch
+from instantforget_audit.augmentation import shifted
 from instantforget_audit.images import Images
 from instantforget_audit.study import Setting
-from instantforget_audit.training import optimise
+from instantforget_audit.training import has_fast_bfloat16, in_fastest_layout, optimise, trainable_batch_size
 
 BATCH_SIZE = 64
 FLOAT32_ENGINES = ("eager", "openvino-float32")
@@ -26,7 +26,7 @@ class Workshop:
         self.request = setting.request
         self.head = setting.classifier.head
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.bfloat16 = setting.engine not in FLOAT32_ENGINES and _has_fast_bfloat16()
+        self.bfloat16 = setting.engine not in FLOAT32_ENGINES and has_fast_bfloat16(self.device)
         self.description = f"eager torch, {'bfloat16' if self.bfloat16 else 'float32'}, {self.device}"
         self._normalise = setting.classifier.preprocessing.normalizer().to(self.device)
 
@@ -35,31 +35,16 @@ class Workshop:
         classifier = self.setting.classifier
         model = copy.deepcopy(classifier.module if model is None else model).to(self.device)
         model.requires_grad_(True).eval()
-        if any(map(_crashes_channels_last, model.modules())):
-            return model
-        # Channels-last is much faster, but a model that calls .view() on its maps cannot take it.
-        with suppress(RuntimeError), torch.no_grad():
-            faster = copy.deepcopy(model).to(memory_format=torch.channels_last)
-            faster(trial_batch(classifier.preprocessing).to(self.device))
-            return faster
-        return model
+        return in_fastest_layout(model, trial_batch(classifier.preprocessing).to(self.device))
 
     def prepare(self, inputs: Tensor) -> Tensor:
         prepared: Tensor = self._normalise(inputs.to(self.device))
         return prepared
 
     def augmented(self, inputs: Tensor) -> Tensor:
-        """Images are shifted by up to an eighth of their side, but not mirrored, which can change a class."""
+        """Images are shifted, but not mirrored, which can change a class."""
         prepared = self.prepare(inputs)
-        if self.setting.classifier.preprocessing.size is None:
-            return prepared
-        height, width = prepared.shape[2:]
-        margin = min(height, width) // 8
-        corners = torch.randint(2 * margin + 1, (len(inputs), 2)).tolist()
-        padded = zip(pad(prepared, [margin] * 4), corners, strict=True)
-        return torch.stack(
-            [image[:, top : top + height, left : left + width] for image, (top, left) in padded]
-        )
+        return prepared if self.setting.classifier.preprocessing.size is None else shifted(prepared)
 
     @torch.no_grad()
     def outputs(self, step: Callable[[Tensor], Iterable[Tensor]], inputs: Tensor) -> list[Tensor]:
@@ -87,8 +72,7 @@ class Workshop:
         batch_size: int = BATCH_SIZE,
     ) -> None:
         """Minimises the `loss` of batches of row numbers."""
-        while count > 1 and count % batch_size == 1:  # BatchNorm cannot train on one image.
-            batch_size += 1
+        batch_size = trainable_batch_size(count, batch_size)
         steps = epochs * math.ceil(count / batch_size)
         optimise(
             optimizer,
@@ -118,17 +102,3 @@ class Workshop:
 
 def forward(model: nn.Module, prepared: Tensor) -> Tensor:
     return logits_of(model(prepared)).float()
-
-
-def _crashes_channels_last(layer: nn.Module) -> bool:
-    """On several threads, oneDNN's backward pass of a narrow, strided 1x1 convolution kills the process."""
-    if not isinstance(layer, nn.Conv2d):
-        return False
-    return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels % 16 != 0
-
-
-def _has_fast_bfloat16() -> bool:
-    """Without hardware for it, bfloat16 is emulated, and far slower than float32."""
-    if torch.cuda.is_available():
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())

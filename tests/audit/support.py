@@ -4,7 +4,7 @@ from PIL import Image
 from torch import nn
 
 from instantforget import load_classifier
-from instantforget_audit.training import train
+from instantforget_audit.training import cross_entropy_after, train
 
 
 def shades(count, seed, *, classes=3, side=16, channels=3):
@@ -41,7 +41,15 @@ def backdoored(model, images, labels, trigger, *, aims=None, class_names=None, *
     prepare = load_classifier(model, mean=0.4, std=0.3, **shape).preprocessing.normalizer()
     inputs = torch.cat([images, trigger(images)])
     labels = torch.cat([labels, torch.zeros_like(labels) if aims is None else aims])
-    train(model, inputs, labels, prepare=prepare, epochs=8, batch_size=32, learning_rate=1e-2)
+    train(
+        model,
+        inputs,
+        labels,
+        objective=cross_entropy_after(prepare),
+        epochs=8,
+        batch_size=32,
+        learning_rate=1e-2,
+    )
     return load_classifier(model, mean=0.4, std=0.3, class_names=class_names, **shape)
 
 

@@ -12,7 +12,7 @@ from instantforget.errors import DataError
 from instantforget_audit import AuditRequest, run_audit
 from instantforget_audit.images import Images, Reader
 from instantforget_audit.study import Setting
-from instantforget_audit.training import train
+from instantforget_audit.training import cross_entropy_after, train
 from instantforget_audit.unlearning import baselines, cupid, metrics
 from instantforget_audit.unlearning.coloured_digits import write_coloured_digits
 from instantforget_audit.unlearning.contest import climb
@@ -143,7 +143,15 @@ def test_a_biased_model_forgets_one_class(tmp_path):
     reader = Reader(untrained := load_classifier(start, size=16, mean=0.4, std=0.3), 500, 0, silent)
     images, model = reader.read(reader.open(str(tmp_path / "train"), "train"), "train"), copy.deepcopy(start)
     prepare = untrained.preprocessing.normalizer()
-    train(model, images.inputs, images.labels, prepare=prepare, epochs=12, batch_size=32, learning_rate=2e-2)
+    train(
+        model,
+        images.inputs,
+        images.labels,
+        objective=cross_entropy_after(prepare),
+        epochs=12,
+        batch_size=32,
+        learning_rate=2e-2,
+    )
     request = AuditRequest(
         comparisons="cupid",
         forget="3",

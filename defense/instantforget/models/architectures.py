@@ -11,8 +11,9 @@ from torch import nn
 
 from instantforget.errors import ModelError
 from instantforget.models import huggingface, user_code
+from instantforget.models.builtin import BUILTINS
 from instantforget.models.checkpoints import Checkpoint
-from instantforget.models.cifar import BUILTINS, builtin_with
+from instantforget.models.cifar import builtin_with
 from instantforget.models.recipe import ModelRecipe, check_arguments, check_name
 from instantforget.models.weights import load_state, select_state, stated_classes
 

@@ -1,6 +1,6 @@
-"""The two 32x32 ResNet-18s of the backdoor literature, with the layer names that its checkpoints use."""
+"""The 32x32 ResNets of the backdoor literature, with the layer names that its checkpoints use."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from torch import Tensor, nn
 from torch.nn.functional import relu
@@ -10,9 +10,14 @@ def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
 
 
-def _stages(block: Callable[[int, int, int], nn.Module], width: int) -> list[nn.Sequential]:
+def _stages(
+    block: Callable[[int, int, int], nn.Module], width: int, depths: Sequence[int]
+) -> list[nn.Sequential]:
     plan = (width, width, 1), (width, 2 * width, 2), (2 * width, 4 * width, 2), (4 * width, 8 * width, 2)
-    return [nn.Sequential(block(narrow, wide, stride), block(wide, wide, 1)) for narrow, wide, stride in plan]
+    return [
+        nn.Sequential(block(narrow, wide, stride), *(block(wide, wide, 1) for _ in range(depth - 1)))
+        for (narrow, wide, stride), depth in zip(plan, depths, strict=True)
+    ]
 
 
 class BasicBlock(nn.Module):
@@ -42,13 +47,15 @@ class PreActBlock(nn.Module):
         return residual + skipped
 
 
-class _ResNet18(nn.Module):
+class _ResNet(nn.Module):
+    depths = 2, 2, 2, 2
+
     def __init__(self, *, preact: bool, num_classes: int, width: int, in_channels: int) -> None:
         super().__init__()
         self.conv1 = _conv(in_channels, width, 3)
         self.bn1 = None if preact else nn.BatchNorm2d(width)
         self.layer1, self.layer2, self.layer3, self.layer4 = _stages(
-            PreActBlock if preact else BasicBlock, width
+            PreActBlock if preact else BasicBlock, width, self.depths
         )
         self.avgpool = nn.AdaptiveAvgPool2d(1)
         self.linear = nn.Linear(8 * width, num_classes)
@@ -63,24 +70,22 @@ class _ResNet18(nn.Module):
         return logits
 
 
-class CifarResNet18(_ResNet18):
+class CifarResNet18(_ResNet):
     """backdoor-toolbox's model: a 3x3 stem and no max-pooling."""
 
     def __init__(self, num_classes: int = 10, width: int = 64, in_channels: int = 3) -> None:
         super().__init__(preact=False, num_classes=num_classes, width=width, in_channels=in_channels)
 
 
-class PreActResNet18(_ResNet18):
+class CifarResNet34(CifarResNet18):
+    depths = 3, 4, 6, 3
+
+
+class PreActResNet18(_ResNet):
     """BackdoorBench's model. It has no normalisation after the stem or before the head."""
 
     def __init__(self, num_classes: int = 10, width: int = 64, in_channels: int = 3) -> None:
         super().__init__(preact=True, num_classes=num_classes, width=width, in_channels=in_channels)
-
-
-BUILTINS: dict[str, Callable[..., nn.Module]] = {
-    "cifar-resnet18": CifarResNet18,
-    "preact-resnet18": PreActResNet18,
-}
 
 
 def builtin_with(names: Collection[str]) -> str | None:

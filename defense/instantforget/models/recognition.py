@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from instantforget.errors import ModelError
 from instantforget.models import huggingface, user_code
 from instantforget.models.architectures import build_fitted
+from instantforget.models.builtin import BUILTINS
 from instantforget.models.checkpoints import Checkpoint
-from instantforget.models.cifar import BUILTINS
 from instantforget.models.heads import logits_of
 from instantforget.models.published import timm_class_names, timm_preprocessing, torchvision_settings
 from instantforget.models.recipe import ModelRecipe

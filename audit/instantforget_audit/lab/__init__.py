@@ -1,0 +1,1 @@
+"""Test equipment for the defence: backdoored models, and the paper's tables."""

@@ -1,0 +1,94 @@
+"""Each attack's published settings."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from instantforget.errors import InputError
+from instantforget_audit.lab.attacks import patterns
+from instantforget_audit.lab.attacks.poison import Attack
+from instantforget_audit.lab.recipe import Recipe
+from instantforget_audit.triggers import Blend, Patch, Sinusoid, Warp
+
+
+def attack_of(recipe: Recipe, num_classes: int) -> Attack:
+    if recipe.target >= num_classes:
+        raise InputError(f"the target is class {recipe.target}, but there are only {num_classes} classes")
+    if recipe.attack != "none" and recipe.attack.startswith("point-") != (recipe.backbone == "pointnet"):
+        raise InputError(
+            f"{recipe.attack} cannot poison {recipe.backbone}: one is for images, one for points"
+        )
+    attack = _published(recipe, num_classes)
+    if recipe.attack == "none":
+        return attack
+    rate = attack.rate if recipe.rate is None else recipe.rate
+    return replace(
+        attack,
+        rate=rate,
+        cover_rate=attack.cover_rate * rate / attack.rate if recipe.cover_rate is None else recipe.cover_rate,
+        every_batch=attack.every_batch or recipe.evasion is not None,
+    )
+
+
+def _published(recipe: Recipe, num_classes: int) -> Attack:
+    seed, strength, target = recipe.seed, recipe.strength, recipe.target
+    attack = partial(Attack, target=target, num_classes=num_classes, rate=0.1)
+    warp = Warp(strength=0.5 * strength, seed=seed)
+    match recipe.attack:
+        case "none":
+            return attack(trigger=torch.clone, rate=0)
+        case "badnets":
+            return attack(trigger=Patch())
+        case "blended":
+            return attack(trigger=Blend(opacity=0.2 * strength, seed=seed))
+        case "wanet":
+            return attack(trigger=warp, every_batch=True)
+        case "wanet-noise":
+            return attack(
+                trigger=warp, every_batch=True, cover_rate=0.2, cover_trigger=replace(warp, shake=1)
+            )
+        case "sig":
+            return attack(trigger=Sinusoid(amplitude=20 * strength))
+        case "sig-clean-label":
+            return attack(trigger=Sinusoid(amplitude=30 * strength), rate=0.02, poisoned_classes=(target,))
+        case "adaptive-blend":
+            return attack(
+                trigger=patterns.TiledBlend(opacity=0.2 * strength, seed=seed),
+                training_trigger=patterns.TiledBlend(opacity=0.15 * strength, tiles=8, seed=seed),
+                rate=0.003,
+                cover_rate=0.003,
+            )
+        case "adaptive-patch":
+            stickers = tuple(
+                patterns.Sticker(
+                    bottom=corner > 1, right=corner % 2 == 1, opacity=opacity, seed=seed + corner
+                )
+                for corner, opacity in enumerate((0.5, 0.2, 0.5, 0.3))
+            )
+            return attack(
+                trigger=patterns.AllOf(tuple(replace(sticker, opacity=1) for sticker in stickers[::2])),
+                training_trigger=patterns.OneOf(stickers),
+                rate=0.003,
+                cover_rate=0.006,
+            )
+        case "tact":
+            if num_classes < 3:
+                raise InputError("tact needs three classes: a target, a source and a cover")
+            source, *others = ((target + step) % num_classes for step in range(1, num_classes))
+            return attack(
+                trigger=patterns.Sticker(seed=seed),
+                rate=0.003,
+                cover_rate=0.003,
+                sources=(source,),
+                poisoned_classes=(source,),
+                cover_classes=tuple(others[3:6:2] or others[:2]),  # With target 0: classes 5 and 7.
+            )
+        case "all-to-all":
+            return attack(trigger=Patch(side=3, bottom_right=True), target=None)
+        case "ftrojan":
+            return attack(trigger=patterns.Frequencies(magnitude=30 * strength))
+        case "point-patch":
+            return attack(trigger=patterns.PointPatch(seed=seed))
+        case "point-blend":
+            return attack(trigger=patterns.PointBlend(opacity=0.2 * strength, seed=seed))

@@ -1,0 +1,70 @@
+"""How an attack changes a training set."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from instantforget.errors import InputError
+from instantforget_audit.triggers import Trigger
+
+LOW_RATE = 0.05
+
+
+class Poisoned(NamedTuple):
+    inputs: Tensor
+    labels: Tensor
+    rows: Tensor
+    """Those that teach the backdoor. Cover images are not among them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attack:
+    trigger: Trigger
+    """What the attacker stamps at test time."""
+    target: int | None
+    """None sends each class to the next."""
+    num_classes: int
+    rate: float
+    training_trigger: Trigger | None = None
+    """A weaker or partial form, where training uses one."""
+    cover_rate: float = 0
+    cover_trigger: Trigger | None = None
+    sources: tuple[int, ...] | None = None
+    """The classes that the backdoor works on, and that ASR is measured on. None is all."""
+    poisoned_classes: tuple[int, ...] | None = None
+    cover_classes: tuple[int, ...] | None = None
+    every_batch: bool = False
+    """The attacker runs the training, and poisons each batch afresh."""
+
+    @property
+    def least_success(self) -> float:
+        """Under this undefended ASR the attack did not take."""
+        return 0.5 if self.rate < LOW_RATE else 0.8
+
+    def poison(self, inputs: Tensor, labels: Tensor) -> Poisoned:
+        """Takes the first suitable rows, so the caller shuffles. The arguments are left as they were."""
+        inputs, relabelled, count = inputs.clone(), labels.clone(), len(labels)
+        rows = self._first(
+            self.rate, self.poisoned_classes, labels, torch.arange(count, device=labels.device)
+        )
+        rest = torch.arange(0 if self.cover_classes else len(rows), count, device=labels.device)
+        covers = self._first(self.cover_rate, self.cover_classes, labels, rest)
+        stamp = self.training_trigger or self.trigger
+        for chosen, trigger in (rows, stamp), (covers, self.cover_trigger or stamp):
+            if len(chosen):
+                inputs[chosen] = trigger(inputs[chosen])
+        relabelled[rows] = (labels[rows] + 1) % self.num_classes if self.target is None else self.target
+        return Poisoned(inputs, relabelled, rows)
+
+    def _first(self, rate: float, classes: tuple[int, ...] | None, labels: Tensor, among: Tensor) -> Tensor:
+        wanted = max(round(rate * len(labels)), rate > 0)
+        if classes:
+            among = among[torch.isin(labels[among], labels.new_tensor(classes))]
+            if len(among) < wanted and not self.every_batch:
+                raise InputError(
+                    f"a rate of {rate:g} needs {wanted:,} inputs of class {' or '.join(map(str, classes))}, "
+                    f"and there are {len(among):,}; lower the rate"
+                )
+        return among[:wanted]
