@@ -12,7 +12,7 @@ import torchvision
 from torch import Tensor, nn
 
 from instantforget.engines import start_engine
-from instantforget.engines.choice import probe_inputs
+from instantforget.engines.probes import probe_inputs
 from instantforget.models import load_classifier
 from instantforget.models.cifar import CifarResNet18
 from instantforget_calibration import calibrate

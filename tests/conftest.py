@@ -7,6 +7,14 @@ import pytest
 from instantforget_cli.local_server import local_server
 
 
+@pytest.fixture(scope="session", autouse=True)
+def graph_cache(tmp_path_factory):
+    """Servers that tests start share this cache, and leave the user's alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("INSTANTFORGET_CACHE", str(tmp_path_factory.mktemp("graphs")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder with the backdoored checkpoints (zoo/) and the real images (data/)."""

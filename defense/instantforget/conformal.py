@@ -2,8 +2,8 @@
 
 import math
 
-import torch
-from torch import Tensor, nn
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 CONFIDENCE = 0.95
 # q * (n + 1) is often a whole number that floating point lands just under.
@@ -33,12 +33,11 @@ def exact_bound(count: int, fpr: float) -> float:
     return float(betaincinv(rank, count + 1 - rank, CONFIDENCE))
 
 
-class CleanScores(nn.Module):
+class CleanScores:
     """Scores of clean images that the gate was not fitted on."""
 
-    def __init__(self, scores: Tensor) -> None:
-        super().__init__()
-        self.ascending = nn.Buffer(scores.float().sort().values)
+    def __init__(self, scores: ArrayLike) -> None:
+        self.ascending = np.sort(np.asarray(scores, np.float32))
 
     def __len__(self) -> int:
         return len(self.ascending)
@@ -51,7 +50,13 @@ class CleanScores(nn.Module):
         """A score is above this exactly when its p-value is at most `fpr` (or `lowest_fpr`, if greater)."""
         return float(self.ascending[-threshold_rank(len(self), fpr)])
 
-    def forward(self, scores: Tensor) -> Tensor:
-        """Conformal p-values: the chance that a clean input scores at least this high."""
-        below = torch.searchsorted(self.ascending, scores.contiguous())
-        return (1 + len(self) - below).double() / (len(self) + 1)
+    def p_values(self, scores: ArrayLike) -> NDArray[np.float64]:
+        """Conformal: the chance that a clean input scores at least this high."""
+        return self._share(self.ascending.searchsorted(np.asarray(scores)))
+
+    def share_above(self, thresholds: ArrayLike) -> NDArray[np.float64]:
+        """The FPR that each of these thresholds would have."""
+        return self._share(self.ascending.searchsorted(np.asarray(thresholds), "right"))
+
+    def _share(self, below: NDArray[np.intp]) -> NDArray[np.float64]:
+        return (1 + len(self) - below) / (len(self) + 1)

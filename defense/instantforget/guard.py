@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from instantforget.conformal import CleanScores
 from instantforget.observer import Observer
 from instantforget.taps import TapObserver
+
+Column = TypeVar("Column")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,16 +46,16 @@ class Assessment(NamedTuple):
     corrected_logits: Tensor
 
 
-class Verdict(NamedTuple):
-    logits: Tensor
+class Verdict(NamedTuple, Generic[Column]):
+    logits: Column
     """Those of the answer given: the model's own, bit for bit, unless the row is `corrected`."""
-    label: Tensor
+    label: Column
     """-1 where there is no answer: the policy abstained, or the logits are not finite."""
-    original_label: Tensor
-    score: Tensor
-    p_value: Tensor
-    flagged: Tensor
-    corrected: Tensor
+    original_label: Column
+    score: Column
+    p_value: Column
+    flagged: Column
+    corrected: Column
 
 
 class Assessor(nn.Module):
@@ -76,36 +80,40 @@ class Guard(nn.Module):
     >>> verdict.label, verdict.flagged
     """
 
-    def __init__(self, assessor: Assessor, clean_scores: Tensor, fpr: float) -> None:
+    def __init__(self, assessor: Assessor, clean_scores: CleanScores, fpr: float) -> None:
         super().__init__()
         self.assessor = assessor
-        self.clean_scores = CleanScores(clean_scores)
+        self.clean_scores = clean_scores
         self.fpr = fpr
 
     @torch.no_grad()
-    def forward(self, inputs: Tensor, policy: Policy | Sequence[Policy] = ENFORCE) -> Verdict:
+    def forward(self, inputs: Tensor, policy: Policy | Sequence[Policy] = ENFORCE) -> Verdict[Tensor]:
         policies = [policy] * len(inputs) if isinstance(policy, Policy) else policy
-        return self.decide(self.assessor(inputs), policies)
+        assessment = (column.numpy(force=True) for column in self.assessor(inputs))
+        verdict = decide(*assessment, policies=policies, clean_scores=self.clean_scores, fpr=self.fpr)
+        return Verdict(*(torch.from_numpy(column).to(inputs.device) for column in verdict))
 
-    def decide(self, assessment: Assessment, policies: Sequence[Policy]) -> Verdict:
-        """Applies each row's own policy."""
-        logits, score, corrected_logits = assessment
-        # A row that could not be scored is never clean.
-        score = score.where(score.isfinite() & logits.isfinite().all(1), torch.inf)
-        thresholds = {
-            fpr: self.clean_scores.threshold(fpr or self.fpr) for fpr in {policy.fpr for policy in policies}
-        }
-        flagged = score > score.new_tensor([thresholds[policy.fpr] for policy in policies])
-        enforced = flagged & flagged.new_tensor([policy.enforce for policy in policies])
-        abstained = enforced & flagged.new_tensor([policy.abstain for policy in policies])
-        answer = corrected_logits.where(enforced[:, None], logits)
-        unanswered = abstained | (enforced & score.isinf()) | ~answer.isfinite().all(1)
-        return Verdict(
-            logits=answer,
-            label=answer.argmax(1).masked_fill(unanswered, -1),
-            original_label=logits.argmax(1),
-            score=score,
-            p_value=self.clean_scores(score),
-            flagged=flagged,
-            corrected=enforced & ~unanswered,
-        )
+
+def decide(
+    *assessment: NDArray[np.float32], policies: Sequence[Policy], clean_scores: CleanScores, fpr: float
+) -> Verdict[NDArray[Any]]:
+    """Applies each row's own policy to an `Assessment`. In NumPy, whose small steps are quicker."""
+    logits, score, corrected_logits = assessment
+    # A row that could not be scored is never clean.
+    scored = np.isfinite(score) & np.isfinite(logits).all(1)
+    score = np.where(scored, score, np.inf)
+    thresholds = {each: clean_scores.threshold(each or fpr) for each in {policy.fpr for policy in policies}}
+    flagged = score > [thresholds[policy.fpr] for policy in policies]
+    enforced = flagged & np.array([policy.enforce for policy in policies], bool)
+    abstains = np.array([policy.abstain for policy in policies], bool)
+    answer = np.where(enforced[:, None], corrected_logits, logits)
+    answered = np.isfinite(answer).all(1) & ~(enforced & (abstains | ~scored))
+    return Verdict(
+        logits=answer,
+        label=np.where(answered, answer.argmax(1), -1),
+        original_label=logits.argmax(1),
+        score=score,
+        p_value=clean_scores.p_values(score),
+        flagged=flagged,
+        corrected=enforced & answered,
+    )

@@ -1,7 +1,8 @@
 """A bundle on an engine: images in, answers out. The CLI, `evaluate` and the server all go through it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from io import IOBase
 from itertools import islice
 from pathlib import Path
@@ -14,9 +15,11 @@ from PIL import Image
 
 from instantforget.bundle import Bundle
 from instantforget.corrections.referee import joint_answer
-from instantforget.engines import start_engine
-from instantforget.guard import ENFORCE, Assessment, Policy
+from instantforget.engines import Engine, Program
+from instantforget.engines.cache import CacheEntry
+from instantforget.guard import ENFORCE, Policy, decide
 from instantforget.images import Source
+from instantforget.witnesses import Promise, Witnesses
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,16 +57,42 @@ class Predictor:
     """
 
     def __init__(
-        self, bundle: Bundle, *, engine: str = "auto", threads: int | None = None, lanes: int = 1
+        self,
+        bundle: Bundle,
+        *,
+        engine: str = "auto",
+        threads: int | None = None,
+        lanes: int = 1,
+        cache: Path | None = None,
     ) -> None:
+        """
+        Args:
+            engine: It must show that it keeps the bundle's FPR. `auto` takes the fastest that does.
+            cache: A folder that keeps converted graphs, for a bundle that is still as it was loaded.
+        """
         self.bundle = bundle
         self.preprocessing = bundle.manifest.preprocessing
-        self.engine = start_engine(
-            bundle.guard.assessor, self.preprocessing, engine, threads=threads, lanes=lanes
-        )
+
+        def program(role: str, build: Callable[[], Any]) -> Program:
+            entry = (
+                CacheEntry(cache, f"{bundle.digest} {role}") if cache and bundle.is_self_contained else None
+            )
+            return Program(build, self.preprocessing, entry)
+
+        assessor = program("assessor", lambda: bundle.guard.assessor)
+        self.engine = assessor.start(engine, partial(self._check, assessor), threads=threads, lanes=lanes)
         self._referee = None
-        if bundle.referee is not None:
-            self._referee = start_engine(bundle.referee, self.preprocessing, engine, threads=threads)
+        if bundle.manifest.referee is not None:
+            referee = program("referee", lambda: bundle.referee)
+            self._referee = referee.start(engine, referee.check_against_eager, threads=threads)
+
+    def _check(self, program: Program, engine: Engine) -> None:
+        manifest = self.bundle.manifest
+        promise = Promise(self.bundle.clean_scores, manifest.fpr, manifest.report.fpr_bound_exact)
+        if witnesses := Witnesses.stored_in(self.bundle.tensors):
+            witnesses.check(engine, promise)
+        elif engine is not program.eager:  # Without witnesses, float32 stands for calibration's engine.
+            Witnesses.record(engine, self.preprocessing, promise).check(program.eager, promise)
 
     @property
     def has_referee(self) -> bool:
@@ -92,10 +121,15 @@ class Predictor:
 
     def screen(self, batch: NDArray[Any], policies: Sequence[Policy]) -> list[Prediction]:
         """One pass of the guarded model, each row under its own policy."""
-        verdict = self.bundle.guard.decide(Assessment(*self.engine(batch)), policies)
-        probabilities = verdict.logits.softmax(1).masked_fill(verdict.label[:, None] < 0, 0).numpy()
+        verdict = decide(
+            *(column.numpy() for column in self.engine(batch)),
+            policies=policies,
+            clean_scores=self.bundle.clean_scores,
+            fpr=self.bundle.manifest.fpr,
+        )
+        probabilities = _probabilities(verdict.logits, verdict.label >= 0)
         columns = verdict.flagged, verdict.corrected, verdict.score, verdict.p_value, verdict.original_label
-        name = self.bundle.classifier.class_name
+        name = self.bundle.class_name
         return [
             Prediction(label, name(label), float(row[label]), *rest, row)  # type: ignore[call-arg]
             if label >= 0
@@ -113,7 +147,7 @@ class Predictor:
         own = torch.from_numpy(np.stack([prediction.probabilities for prediction in predictions]))
         vetoed = torch.tensor([prediction.original_label for prediction in predictions])
         answers = joint_answer(logits, own, vetoed)
-        name = self.bundle.classifier.class_name
+        name = self.bundle.class_name
         return [
             replace(
                 prediction,
@@ -126,6 +160,14 @@ class Predictor:
                 predictions, answers.argmax(1).tolist(), answers.numpy(), strict=True
             )
         ]
+
+
+def _probabilities(logits: NDArray[np.float32], answered: NDArray[np.bool_]) -> NDArray[np.float32]:
+    rows = answered[:, None]
+    logits = np.where(rows, logits, 0)
+    powers = np.exp(logits - logits.max(1, keepdims=True))
+    probabilities: NDArray[np.float32] = powers * (rows / powers.sum(1, keepdims=True))
+    return probabilities
 
 
 def _is_one_source(sources: object) -> bool:

@@ -16,7 +16,7 @@ def test_a_score_is_over_the_threshold_exactly_when_its_p_value_is_small_enough(
 
     by_counting = [(1 + int((held_out >= score).sum())) / (count + 1) for score in scores]
 
-    assert clean(scores).tolist() == pytest.approx(by_counting)
+    assert clean.p_values(scores).tolist() == pytest.approx(by_counting)
     assert (scores > clean.threshold(fpr)).tolist() == [p <= fpr + 1e-12 for p in by_counting]
 
 

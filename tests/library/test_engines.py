@@ -55,7 +55,7 @@ def test_a_model_that_a_trace_would_get_wrong_runs_eagerly_and_says_so(module, c
 
     assert torch.equal(engine(inputs)[0], module(torch.from_numpy(inputs))[0])
     assert "eager" in engine.description
-    assert "will not compile" in caplog.text
+    assert "A faster engine failed" in caplog.text
     with pytest.raises(EngineError, match="--engine eager"):
         start_engine(module, VECTORS, "openvino")
 

@@ -1,6 +1,8 @@
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load, save_file
@@ -8,10 +10,12 @@ from torch import Tensor, nn
 
 from instantforget.bundle.folder import read_manifest, stated_digest, writing
 from instantforget.bundle.manifest import Manifest
+from instantforget.conformal import CleanScores
 from instantforget.corrections.referee import Encoder, Referee
 from instantforget.errors import BundleError
 from instantforget.guard import Guard
 from instantforget.models import Classifier, restore_classifier, store_classifier
+from instantforget.models.classifier import class_name
 
 CALIBRATION = "calibration.safetensors"
 REFEREE = "referee"
@@ -33,21 +37,40 @@ class Bundle:
         self.tensors = tensors
         self.digest: str | None = None
         """Identifies the folder that this bundle was loaded from."""
-        assessor = manifest.method.assessor(classifier, tensors)
-        self.guard = Guard(assessor, tensors["clean_scores"], manifest.fpr).eval()
+        self.is_self_contained = False
+        """The digest stands for all that the model does."""
+        self.clean_scores = CleanScores(tensors["clean_scores"])
+        self.guard = Guard(
+            manifest.method.assessor(classifier, tensors), self.clean_scores, manifest.fpr
+        ).eval()
         self.referee_model = referee
         self.referee = Referee(Encoder(referee, manifest.preprocessing), tensors).eval() if referee else None
 
+    def class_name(self, label: int) -> str:
+        return class_name(self.manifest.class_names, label)
+
     @classmethod
-    def load(cls, path: Path | str, *, trust_code: bool = False, module: nn.Module | None = None) -> Self:
+    def load(
+        cls,
+        path: Path | str,
+        *,
+        trust_code: bool = False,
+        module: nn.Module | None = None,
+        lazy: bool = False,
+    ) -> "Bundle":
         """Opens a bundle, offline.
 
         Args:
             trust_code: Allows a bundle that carries or imports model code to run it.
             module: The architecture, for a bundle calibrated from a Python object instead of a SPEC.
+            lazy: Builds the model only when it is first needed, which a `Predictor` with a cached graph
+                spares. The folder must stay as it is until then.
         """
         path = Path(path)
         manifest, digest = read_manifest(path)
+        if lazy and module is None and not manifest.runs_user_code:
+            with _reading(path, digest) as tensors:
+                return _LazyBundle(path, manifest, digest, tensors)
         classifier = restore_classifier(
             path,
             recipe=manifest.model,
@@ -67,14 +90,10 @@ class Bundle:
                 class_names=None,
                 trust_code=trust_code,
             )
-        try:
-            # Read, not mapped: a mapping would change under a server when the file is overwritten.
-            bundle = cls(classifier, manifest, load((path / CALIBRATION).read_bytes()), referee=referee)
-        except (KeyError, OSError, RuntimeError, SafetensorError) as error:
-            raise BundleError(f"{path / CALIBRATION} does not fit the manifest: {error!r}") from error
-        if stated_digest(path) != digest:
-            raise BundleError(f"{path} was replaced while it was being read; try again")
-        bundle.digest = digest
+        with _reading(path, digest) as tensors:
+            bundle = cls(classifier, manifest, tensors, referee=referee)
+        # The digest does not cover an architecture that the caller brought.
+        bundle.digest, bundle.is_self_contained = digest, module is None and not manifest.imports_code
         return bundle
 
     def save(self, path: Path | str) -> None:
@@ -87,3 +106,38 @@ class Bundle:
             save_file(
                 {name: tensor.contiguous() for name, tensor in self.tensors.items()}, folder / CALIBRATION
             )
+
+
+class _LazyBundle(Bundle):
+    def __init__(self, path: Path, manifest: Manifest, digest: str, tensors: Mapping[str, Tensor]) -> None:
+        self._path = path.resolve()
+        self.manifest = manifest
+        self.tensors = tensors
+        self.digest = digest
+        self.is_self_contained = True
+        self.clean_scores = CleanScores(tensors["clean_scores"])
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("classifier", "guard", "referee", "referee_model"):
+            raise AttributeError(name)
+        return getattr(self._whole, name)
+
+    @cached_property
+    def _whole(self) -> Bundle:
+        whole = Bundle.load(self._path)
+        if whole.digest != self.digest:
+            raise BundleError(f"{self._path} was replaced after it was opened; load it again")
+        self.tensors = whole.tensors
+        return whole
+
+
+@contextmanager
+def _reading(path: Path, digest: str) -> Iterator[dict[str, Tensor]]:
+    """The calibration's tensors, which are the last thing to be read."""
+    try:
+        # Read, not mapped: a mapping would change under a server when the file is overwritten.
+        yield load((path / CALIBRATION).read_bytes())
+    except (KeyError, OSError, RuntimeError, SafetensorError) as error:
+        raise BundleError(f"{path / CALIBRATION} does not fit the manifest: {error!r}") from error
+    if stated_digest(path) != digest:
+        raise BundleError(f"{path} was replaced while it was being read; try again")

@@ -59,3 +59,16 @@ class Manifest(BaseModel, frozen=True, extra="forbid"):
     referee: StoredReferee | None = None
     fpr: float = Field(gt=0, lt=1)
     report: CalibrationReport
+
+    @property
+    def runs_user_code(self) -> bool:
+        return any(recipe is None or recipe.runs_user_code for recipe in self._recipes)
+
+    @property
+    def imports_code(self) -> bool:
+        """Part of a model lives outside the bundle, and outside the libraries that it names."""
+        return any(recipe is None or recipe.source == "module" for recipe in self._recipes)
+
+    @property
+    def _recipes(self) -> list[ModelRecipe | None]:
+        return [self.model, self.referee.model] if self.referee else [self.model]

@@ -1,24 +1,29 @@
-"""Picks an engine, and trusts a compiled one only after it agrees with plain torch."""
+"""Picks the fastest engine that passes a check, going from the least exact to the most."""
 
 import logging
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, cached_property, partial
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import nn
 
+from instantforget.engines.agreement import check_agreement, try_out
 from instantforget.engines.base import Engine
+from instantforget.engines.cache import CacheEntry
 from instantforget.engines.cuda import CudaEngine
 from instantforget.engines.eager import EagerEngine
-from instantforget.errors import EngineError
+from instantforget.engines.probes import probe_inputs
+from instantforget.errors import EngineError, InstantForgetError
 from instantforget.images import Preprocessing
 
 ENGINES = ("auto", "openvino", "openvino-float32", "cuda", "eager")
-# 16-bit arithmetic moves outputs by a percent or two; a broken graph moves them by far more.
-TOLERANCE = 0.1
+MOST_LANES = 4
+PROBES = 5
+
+Check = Callable[[Engine], None]
+"""Raises `EngineError` for an engine that must not be used."""
 
 log = logging.getLogger(__name__)
 
@@ -31,63 +36,98 @@ def start_engine(
     threads: int | None = None,
     lanes: int = 1,
 ) -> Engine:
-    """An engine that takes stacked prepared inputs, normalises them and runs `module`.
+    """An engine that takes stacked prepared inputs, normalises them and runs `module`, as eager torch would.
 
-    `module` returns a tuple of tensors with one row per input. `auto` tries the fastest engine first and
-    ends at eager torch; an engine that is asked for by name works or raises `EngineError`. `threads` caps the
-    cores that a compiled CPU engine takes, and `lanes` the batches that it runs side by side.
+    `module` returns a tuple of tensors with one row per input. `Program.start` explains the rest.
     """
-    if name not in ENGINES:
-        raise EngineError(f"unknown engine {name!r}; choose from {', '.join(ENGINES)}")
-    pipeline = nn.Sequential(preprocessing.normalizer(), module).eval()
-    eager = EagerEngine(pipeline)
-    if name == "eager":
-        return eager
-    probes = probe_inputs(preprocessing, 5)
-    expected = eager(probes)
-    for candidate in _candidates(name, pipeline, probes[:2], threads, lanes):
-        try:
-            engine = candidate()
-            _check_agreement(engine(probes), expected)
-        except Exception as error:  # a converter raises whatever it meets in a user's model
-            reason = str(error).strip()
-        else:
+    program = Program(lambda: module, preprocessing)
+    return program.start(name, program.check_against_eager, threads=threads, lanes=lanes)
+
+
+class Program:
+    """A module on its way to an engine. It is not even built if its graph is `cached`."""
+
+    def __init__(
+        self, build: Callable[[], nn.Module], preprocessing: Preprocessing, cached: CacheEntry | None = None
+    ) -> None:
+        self.preprocessing = preprocessing
+        self._build = build
+        self._cached = cached
+
+    @cached_property
+    def eager(self) -> Engine:
+        return EagerEngine(self._pipeline)
+
+    def check_against_eager(self, engine: Engine) -> None:
+        if engine is not self.eager:
+            probes = probe_inputs(self.preprocessing, PROBES)
+            check_agreement(try_out(engine, probes), self.eager(probes))
+
+    def start(self, name: str, check: Check, *, threads: int | None = None, lanes: int = 1) -> Engine:
+        """`auto` ends at eager torch; an engine that is asked for by name passes or raises `EngineError`.
+
+        `threads` caps the cores that a compiled CPU engine takes, and `lanes` the pieces that it runs side
+        by side.
+        """
+        if name not in ENGINES:
+            raise EngineError(f"unknown engine {name!r}; choose from {', '.join(ENGINES)}")
+        reasons: list[str] = []
+        for candidate in self._candidates(name, check, threads, lanes):
+            try:
+                engine = candidate()
+            except Exception as error:  # a converter raises whatever it meets in a user's model
+                if isinstance(error, InstantForgetError) and not isinstance(error, EngineError):
+                    raise
+                reasons.append(str(error).strip())
+                continue
+            if reasons:
+                log.warning("Running on %s. A faster engine failed: %s", engine.description, reasons[-1])
             return engine
-    if name != "auto":
-        raise EngineError(f"the {name} engine cannot run this model (--engine eager can): {reason}")
-    log.warning("This model will not compile, so it runs on eager torch, which is slower: %s", reason)
-    return eager
+        if name in ("auto", "eager"):
+            raise EngineError(f"even eager torch fails its check: {reasons[-1]}. Calibrate again here")
+        raise EngineError(f"the {name} engine cannot run this model (try --engine eager): {reasons[-1]}")
 
+    @cached_property
+    def _pipeline(self) -> nn.Module:
+        return nn.Sequential(self.preprocessing.normalizer(), self._build()).eval()
 
-def probe_inputs(preprocessing: Preprocessing, count: int) -> NDArray[Any]:
-    """Seeded stand-ins for prepared inputs: random walks, which are smooth as pictures are."""
-    steps = np.random.default_rng(0).standard_normal((count, *preprocessing.input_shape))
-    if preprocessing.input_dtype != np.uint8:
-        return steps.astype(preprocessing.input_dtype)
-    walks = steps.cumsum(1).cumsum(2)
-    return np.array((127 + 60 * walks / walks.std()).clip(0, 255), np.uint8)
+    def _candidates(
+        self, name: str, check: Check, threads: int | None, lanes: int
+    ) -> Iterator[Callable[[], Engine]]:
+        def checked(engine: Engine) -> Engine:
+            check(engine)
+            return engine
 
+        if name == "cuda" or (name == "auto" and torch.cuda.is_available()):
+            yield lambda: checked(CudaEngine(self._pipeline))
+        elif name != "eager":
+            yield from self._on_openvino(name, checked, threads, lanes)
+        if name in ("auto", "eager"):
+            yield lambda: checked(self.eager)
 
-def _candidates(
-    name: str, module: nn.Module, example: NDArray[Any], threads: int | None, lanes: int
-) -> list[Callable[[], Engine]]:
-    if name == "cuda" or (name == "auto" and torch.cuda.is_available()):
-        return [lambda: CudaEngine(module)]
-    from instantforget.engines.openvino import OpenVinoEngine, has_bfloat16
+    def _on_openvino(
+        self, name: str, checked: Callable[[Engine], Engine], threads: int | None, lanes: int
+    ) -> Iterator[Callable[[], Engine]]:
+        from instantforget.engines import openvino
 
-    precisions = (True, False) if name != "openvino-float32" and has_bfloat16() else (False,)
-    return [
-        partial(OpenVinoEngine, module, example, bfloat16=each, threads=threads, lanes=lanes)
-        for each in precisions
-    ]
+        converted = cache(lambda: openvino.convert(self._pipeline, probe_inputs(self.preprocessing, 2)))
 
+        def start(bfloat16: bool) -> Engine:
+            def on(graph: Any) -> Engine:
+                return checked(
+                    openvino.OpenVinoEngine(graph, bfloat16=bfloat16, threads=threads, lanes=lanes)
+                )
 
-def _check_agreement(outputs: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
-    for output, reference in zip(outputs, expected, strict=True):
-        if output.shape != reference.shape:
-            raise EngineError("its outputs do not follow the batch size")
-        # The median, because a near-tie between two classes rightly sends one row another way.
-        gap = (output - reference).reshape(len(output), -1).norm(dim=1).median()
-        scale = reference.reshape(len(output), -1).norm(dim=1).mean().clamp(min=1)
-        if not (output.isfinite().all() and gap <= TOLERANCE * scale):
-            raise EngineError("its outputs differ from eager torch's")
+            if self._cached and (files := self._cached.read()):
+                with suppress(Exception):  # Only a fresh graph may condemn an engine.
+                    graph = openvino.from_files(files)
+                    del files
+                    return on(graph)
+            engine = on(converted())
+            if self._cached:
+                self._cached.write(openvino.to_files(converted()))
+            return engine
+
+        if name != "openvino-float32" and openvino.has_bfloat16():
+            yield partial(start, True)
+        yield partial(start, False)

@@ -25,7 +25,11 @@ class Classifier:
     """The user's model file, as it was when it ran."""
 
     def class_name(self, label: int) -> str:
-        return self.class_names[label] if self.class_names else str(label)
+        return class_name(self.class_names, label)
+
+
+def class_name(names: Sequence[str] | None, label: int) -> str:
+    return names[label] if names else str(label)
 
 
 def assemble(

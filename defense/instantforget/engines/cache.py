@@ -1,0 +1,108 @@
+"""Converted graphs kept between runs. A cache that is missing, damaged or read-only only costs time."""
+
+import hashlib
+import logging
+import os
+import stat
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import platformdirs
+
+MOST_BYTES = 4 << 30
+# Between them, these turn a bundle into a graph.
+LIBRARIES = "torch", "torchvision", "timm", "transformers", "openvino"
+# Eviction removes these and nothing else, whatever folder the user names.
+PREFIX = "instantforget-graph-"
+
+log = logging.getLogger(__name__)
+
+
+def default_cache() -> Path | None:
+    """`INSTANTFORGET_CACHE`, which may be `off`, or else the user's cache folder."""
+    setting = os.environ.get("INSTANTFORGET_CACHE", "").strip()
+    if setting.lower() == "off":
+        return None
+    return Path(os.path.expanduser(setting)) if setting else platformdirs.user_cache_path("instantforget")  # noqa: PTH111
+
+
+@dataclass(frozen=True)
+class CacheEntry:
+    """A few files for one model, in a zip archive, whose checksums catch damage."""
+
+    folder: Path
+    model: str
+    """Stands for the weights and settings, as a bundle's digest does."""
+
+    def read(self) -> dict[str, bytes] | None:
+        try:
+            self._check_private()
+            with zipfile.ZipFile(self._path) as archive:
+                files = {name: archive.read(name) for name in archive.namelist()}
+        except Exception as error:  # zipfile raises almost anything on a damaged file
+            log.debug("No cached graph at %s: %s", self._path, error)
+            return None
+        with suppress(OSError):
+            os.utime(self._path)
+        return files
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        size = sum(map(len, files.values()))
+        if size > MOST_BYTES:
+            return
+        try:
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            self._check_private()
+            self._evict(MOST_BYTES - size)
+            # Renamed into place, so that no reader or other writer meets half of it.
+            descriptor, draft = tempfile.mkstemp(prefix=PREFIX, dir=self.folder)
+            try:
+                with os.fdopen(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as archive:
+                    for name, content in files.items():
+                        archive.writestr(name, content)
+                Path(draft).replace(self._path)
+            finally:
+                Path(draft).unlink(missing_ok=True)
+        except OSError as error:
+            log.info("The graph is not cached, so the next start converts it again: %s", error)
+
+    @property
+    def _path(self) -> Path:
+        key = hashlib.sha256(f"{self.model} {software_digest()}".encode()).hexdigest()
+        return self.folder / f"{PREFIX}{key}.zip"
+
+    def _check_private(self) -> None:
+        """Whoever can write a graph here chooses what the server answers."""
+        status = self.folder.stat()
+        if os.name == "posix" and (
+            status.st_uid not in (0, os.geteuid()) or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        ):
+            raise PermissionError(f"other users can write in {self.folder}")
+
+    def _evict(self, room: int) -> None:
+        """Keeps the most recently used. What a killed writer left behind goes in its turn."""
+        statuses = {}
+        for path in self.folder.glob(f"{PREFIX}*"):
+            with suppress(FileNotFoundError):
+                statuses[path] = path.stat()
+        for path in sorted(statuses, key=lambda path: -statuses[path].st_mtime):
+            if (room := room - statuses[path].st_size) < 0:
+                path.unlink(missing_ok=True)
+
+
+@cache
+def software_digest() -> str:
+    """Of this package's source and its libraries' versions."""
+    digest = hashlib.sha256()
+    for file in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(file.read_bytes())
+    for library in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            digest.update(f"{library} {metadata.version(library)}".encode())
+    return digest.hexdigest()
