@@ -10,6 +10,7 @@ from instantforget_cli.commands import (
     calibrate,
     demo,
     keys,
+    lab,
     operate,
     quarantine,
     serve,
@@ -23,6 +24,7 @@ app.command()(bundles.inspect)
 app.command()(bundles.predict)
 app.command()(bundles.evaluate)
 app.command()(audit.audit)
+app.add_typer(lab.app, name="lab")
 app.command()(serve.serve)
 app.add_typer(streams.app, name="streams")
 app.command()(operate.reload)

@@ -28,7 +28,7 @@ def open_dataset(
     """
     if isinstance(data, str | os.PathLike):
         try:
-            listing = _read_path(os.fspath(data), class_names or (), ignore_labels)
+            listing = list_path(os.fspath(data), class_names or (), ignore_labels)
         except OSError as error:
             raise DataError(f"Cannot read {error.filename or data}: {error.strerror or error}.") from error
     else:
@@ -40,7 +40,7 @@ def open_dataset(
     return ImageSet(listing, match_labels(listing, class_names, num_classes))
 
 
-def _read_path(text: str, class_names: Sequence[str], ignore_labels: bool) -> Listing:
+def list_path(text: str, class_names: Sequence[str], ignore_labels: bool) -> Listing:
     if text.startswith("torchvision:"):
         return read_torchvision(text.removeprefix("torchvision:"))
     archive, marker, key = text.rpartition(".npz:")

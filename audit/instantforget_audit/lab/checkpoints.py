@@ -1,0 +1,44 @@
+"""A recipe's model in a folder: trained once, resumed if it was stopped, and read back afterwards."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from instantforget.models import Classifier
+from instantforget_audit.lab.data import DataSet
+from instantforget_audit.lab.implanting import implant, untrained
+from instantforget_audit.lab.recipe import Recipe
+from instantforget_audit.lab.store import replacing
+
+WEIGHTS = "model.safetensors"
+UNFINISHED = "training.pt"
+
+
+def train_into(
+    folder: Path,
+    recipe: Recipe,
+    data: DataSet,
+    *,
+    start: Classifier | None = None,
+    on_step: Callable[[int, int], None] | None = None,
+) -> None:
+    if not (folder / WEIGHTS).exists():
+        model = implant(
+            recipe,
+            *data.train,
+            start or untrained(recipe, data.preprocessing, len(data.class_names)),
+            device="cuda" if torch.cuda.is_available() else "cpu",
+            checkpoint=folder / UNFINISHED,
+            on_step=on_step,
+        )
+        with replacing(folder / WEIGHTS) as partial:
+            save_file({key: value.contiguous() for key, value in model.module.state_dict().items()}, partial)
+    (folder / UNFINISHED).unlink(missing_ok=True)
+
+
+def read_model(folder: Path, recipe: Recipe, data: DataSet) -> Classifier:
+    model = untrained(recipe, data.preprocessing, len(data.class_names))
+    model.module.load_state_dict(load_file(folder / WEIGHTS))
+    return model
