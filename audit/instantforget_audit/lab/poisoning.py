@@ -17,6 +17,7 @@ from instantforget_audit.lab.backbones import architecture
 from instantforget_audit.lab.checkpoints import WEIGHTS, read_model, train_into
 from instantforget_audit.lab.data import DataSet, DataSource, Split
 from instantforget_audit.lab.data.decoding import decode
+from instantforget_audit.lab.features import Features
 from instantforget_audit.lab.implanting import untrained
 from instantforget_audit.lab.recipe import Recipe
 from instantforget_audit.lab.store import read_json, write_json, write_text
@@ -73,7 +74,7 @@ def poison(
             _write_sets(trial, names, out)
     except Timeout:
         raise InputError(f"another `lab poison` is writing to {out}") from None
-    write_json(out / "result.json", figures := undefended(model, trial, recipe))
+    write_json(out / "result.json", figures := undefended(Features(model), trial, recipe))
     return Poisoned(figures, data.notes, _commands(model, trial, names, out))
 
 

@@ -9,14 +9,13 @@ from pydantic import BaseModel, PositiveInt
 from torch import Tensor
 
 from instantforget.conformal import images_needed
-from instantforget.engines import start_engine
 from instantforget.errors import DataError
-from instantforget.models import Classifier
-from instantforget.observer import Observer
+from instantforget.models import logits_of
 from instantforget_audit.evidence import FEWEST_CLEAN, TRIGGER_BATCH
 from instantforget_audit.images import sample_rows
 from instantforget_audit.lab.attacks import Attack
 from instantforget_audit.lab.data import Split
+from instantforget_audit.lab.features import Features
 from instantforget_audit.lab.recipe import Recipe
 from instantforget_audit.measures import Json, mean
 from instantforget_calibration.evaluation import NEXT, attacker_aims
@@ -24,7 +23,6 @@ from instantforget_calibration.layered.fitter import LayeredFitter
 from instantforget_calibration.split import Indices, split
 
 FEWEST_TO_CALIBRATE = LayeredFitter.fewest_images + images_needed(LayeredFitter.default_fpr)
-BATCH_SIZE = 64
 
 
 class Sizes(BaseModel, frozen=True, extra="forbid"):
@@ -86,14 +84,14 @@ def as_data(part: Split) -> tuple[np.ndarray[Any, Any], list[int]]:
     return part.inputs.numpy(), part.labels.tolist()
 
 
-def undefended(model: Classifier, trial: Trial, recipe: Recipe) -> Json:
+def undefended(features: Features, trial: Trial, recipe: Recipe) -> Json:
     """`success` is the ASR; or, for a rider of the correction, how often the target is in the top two."""
-    engine = start_engine(Observer(model.module, model.head), model.preprocessing, "eager")
+    head = features.head
 
     def logits(part: Split) -> Tensor:
-        return torch.cat([engine(batch.numpy())[0] for batch in part.inputs.split(BATCH_SIZE)])
+        return logits_of(head.module(features.of(part).inputs))
 
-    aims = attacker_aims(trial.triggered.labels.numpy(), trial.attack.target, model.num_classes)
+    aims = attacker_aims(trial.triggered.labels.numpy(), trial.attack.target, head.num_classes)
     ranked = logits(trial.triggered).topk(2).indices == torch.from_numpy(aims)[:, None]
     success = mean(ranked.any(1) if recipe.rides_the_correction else ranked[:, 0])
     return {

@@ -6,8 +6,10 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch import nn
 
 from instantforget import Bundle
+from instantforget.engines import Engine, start_engine
 from instantforget_audit.comparisons import ablation, erasure, projection, repair, triplet
 from instantforget_audit.comparisons.detectors import operating_point
 from instantforget_audit.detectors import Detector, scale_up, strip
@@ -37,13 +39,20 @@ class _TrialReader(Reader):
         return open_dataset(examples, class_names=None, num_classes=self.classifier.num_classes)
 
 
+class _Study(Study):
+    """Trains in bfloat16 where that is fast, as `auto` does, but a cell is too brief to repay compiling."""
+
+    def start(self, module: nn.Module) -> Engine:
+        return start_engine(module, self.classifier.preprocessing, "eager")
+
+
 def audits(paper: Bundle, trial: Trial, request: AuditRequest) -> Json:
     """Figures by method. One that cannot run on this model has `not_run` instead."""
     reader = _TrialReader(paper.classifier, request.max_images, request.seed, silent, trial=trial)
-    study = Study(
+    study = _Study(
         classifier=paper.classifier,
         request=request,
-        engine="eager",
+        engine="auto",
         progress=silent,
         evidence=gather(request, reader),
         bundle=paper,
@@ -107,4 +116,6 @@ def _detection(name: str, build: Callable[[Study], Detector], study: Study) -> J
         for images in (tune.clean, test.clean, test.triggered)
     )
     point = operating_point(held_out, clean, triggered, ablation.FPR)
-    return {name: {"auroc": auroc(clean.numpy(), triggered.numpy()), "tpr": _rates(point).get("tpr")}}
+    return {
+        name: {"auroc": auroc(clean.numpy(), triggered.numpy()), "tpr": point.get("tpr", {}).get("value")}
+    }

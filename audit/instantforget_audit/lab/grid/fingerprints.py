@@ -22,19 +22,20 @@ _READERS = ("defence/bundle/", "defence/engines/", "defence/images/", "defence/m
 _TAPS = ("defence/taps.py", "calibration/layered/tap_choice.py", "calibration/layered/dataflow.py")
 _LAYERED = ("defence/gates/layered.py", "defence/corrections/probe.py", "calibration/layered/", *_TAPS)
 _PAPER_FIT = ("calibration/paper.py", "calibration/moments.py", "defence/gates/mahalanobis.py")
-_MEASURED = ("defence/", "calibration/", "audit/lab/trial.py", "audit/lab/grid/measuring.py")
+_TRIAL = ("audit/lab/trial.py", "audit/lab/features.py")
+_MEASURED = ("defence/", "calibration/", *_TRIAL, "audit/lab/grid/measuring.py")
 
 
 def of_stage(stage: str) -> str:
     match stage:
         case "undefended":
-            return _digest(("audit/lab/trial.py",))
+            return _digest(_TRIAL)
         case "default" | "veto":
             return _digest(_MEASURED, _READERS)
         case "paper":
             return _digest(_MEASURED, _READERS + _LAYERED)
     audits = _digest(("audit/",), ("audit/lab/", "audit/report/", "audit/unlearning/", "audit/demo.py"))
-    own = ("audit/lab/trial.py", "audit/lab/grid/auditing.py", "defence/conformal.py", *_PAPER_FIT)
+    own = (*_TRIAL, "audit/lab/grid/auditing.py", "defence/conformal.py", *_PAPER_FIT)
     return audits + _digest(own)
 
 

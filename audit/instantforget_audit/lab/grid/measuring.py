@@ -1,24 +1,40 @@
 """The two methods on one cell, through the same `calibrate` and `evaluate` that users run."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from instantforget import Bundle
 from instantforget.errors import CalibrationRefused
 from instantforget.models import Classifier
+from instantforget_audit.lab.features import Features
 from instantforget_audit.lab.trial import Trial, as_data
 from instantforget_audit.measures import Json
 from instantforget_calibration import calibrate, evaluate
 from instantforget_calibration.paper import check_landing
 
 
-def default_method(model: Classifier, trial: Trial, seed: int, correction: str | None = None) -> Json:
+def default_method(features: Features, trial: Trial, seed: int, correction: str | None = None) -> Json:
     """It is told nothing of the attack."""
-    bundle = calibrate(model, as_data(trial.calibration), correction=correction, seed=seed, engine="eager")
+    with features.listening() as progress:
+        bundle = calibrate(
+            features.model,
+            as_data(trial.calibration),
+            correction=correction,
+            seed=seed,
+            engine="eager",
+            progress=progress,
+        )
     return _figures(bundle, trial)
 
 
-def paper_method(model: Classifier, trial: Trial, seed: int) -> Json:
-    bundle, refused = paper_bundle(model, trial, seed)
+def paper_method(features: Features, trial: Trial, seed: int) -> Json:
+    """On the head alone, which gives the same figures without another pass of the model."""
+    trial = replace(
+        trial,
+        calibration=features.of(trial.calibration),
+        clean=features.of(trial.clean),
+        triggered=features.of(trial.triggered),
+    )
+    bundle, refused = paper_bundle(features.head, trial, seed)
     return {**_figures(bundle, trial), "refused": refused}
 
 

@@ -15,6 +15,7 @@ from instantforget.models.classifier import trial_batch
 from instantforget_audit.lab.attacks import attack_of
 from instantforget_audit.lab.checkpoints import UNFINISHED, WEIGHTS, read_model, train_into
 from instantforget_audit.lab.data import DataSet, load_data
+from instantforget_audit.lab.features import Features
 from instantforget_audit.lab.grid.auditing import audits
 from instantforget_audit.lab.grid.cells import TRAINED, Cell, Place
 from instantforget_audit.lab.grid.measuring import default_method, paper_bundle, paper_method
@@ -86,8 +87,8 @@ class _Bench:
         return _load_data(self.place.data)
 
     @cached_property
-    def model(self) -> Classifier:
-        return self._to_measure(self.place.folder, self.cell.recipe)
+    def features(self) -> Features:
+        return Features(self._to_measure(self.place.folder, self.cell.recipe))
 
     @cached_property
     def trial(self) -> Trial:
@@ -117,22 +118,22 @@ class _Bench:
         return self._train(self.place.folder, self.cell.recipe, start)
 
     def _undefended(self) -> Json:
-        return undefended(self.model, self.trial, self.cell.recipe)
+        return undefended(self.features, self.trial, self.cell.recipe)
 
     def _default(self) -> Json:
-        return default_method(self.model, self.trial, self.cell.recipe.seed)
+        return default_method(self.features, self.trial, self.cell.recipe.seed)
 
     def _veto(self) -> Json:
-        return default_method(self.model, self.trial, self.cell.recipe.seed, "veto")
+        return default_method(self.features, self.trial, self.cell.recipe.seed, "veto")
 
     def _paper(self) -> Json:
-        return paper_method(self.model, self.trial, self.cell.recipe.seed)
+        return paper_method(self.features, self.trial, self.cell.recipe.seed)
 
     def _audits(self) -> Json:
         assert self.cell.audits is not None
-        bundle, _ = paper_bundle(self.model, self.trial, self.cell.recipe.seed)
+        bundle, _ = paper_bundle(self.features.model, self.trial, self.cell.recipe.seed)
         result = audits(bundle, self.trial, self.cell.audits)
         clean = self._to_measure(self.place.clean_folder, self.cell.clean)
-        figures = undefended(clean, self.trial, self.cell.clean)
+        figures = undefended(Features(clean), self.trial, self.cell.clean)
         result["methods"]["Clean retraining"] = {key: figures[key] for key in ("asr", "clean_accuracy")}
         return result

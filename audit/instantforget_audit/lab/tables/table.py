@@ -105,6 +105,7 @@ class Comparison(Table):
 
     def both_methods(self, *labels: str, records: Sequence[Record]) -> None:
         if not any(record.results or record.errors for record in records):
+            self.records.update({record: set() for record in records if record not in self.records})
             self.rows.append([*labels, "Ours", NOT_RUN, *[""] * len(self.columns)])
             return
         rides = records[0].cell.recipe.rides_the_correction
