@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, m
 from torch import nn
 
 from instantforget.errors import InputError, InputTooLarge
-from instantforget.images import arrays, files
+from instantforget.images import arrays, files, resizing
 from instantforget.images.files import DEFAULT_MAX_PIXELS
 
 Source: TypeAlias = bytes | Path | str | Image.Image | np.ndarray | torch.Tensor
@@ -139,12 +139,11 @@ class Preprocessing(BaseModel):
         if self.resize is not None:
             image = self._scale_and_crop(image, self.resize)
         elif image.size != (width, height):
-            image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
+            image = resizing.resize(image, (width, height), self.interpolation)
         return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
 
     def _scale_and_crop(self, image: Image.Image, resize: int | tuple[int, int]) -> Image.Image:
         height, width, _ = self.input_shape
-        resampling = Image.Resampling[self.interpolation.upper()]
         if isinstance(resize, int):
             scaled_width, scaled_height = (resize * side // min(image.size) for side in image.size)
         else:
@@ -152,7 +151,7 @@ class Preprocessing(BaseModel):
         to_pixel = round if self.crop_rounding == "nearest" else int
         left, top = to_pixel((scaled_width - width) / 2), to_pixel((scaled_height - height) / 2)
         if scaled_width * scaled_height <= _MAX_UNCROPPED_AREA * width * height:
-            scaled = image.resize((scaled_width, scaled_height), resampling)
+            scaled = resizing.resize(image, (scaled_width, scaled_height), self.interpolation)
             return scaled.crop((left, top, left + width, top + height))
         box = (
             left * image.width / scaled_width,
@@ -160,7 +159,7 @@ class Preprocessing(BaseModel):
             (left + width) * image.width / scaled_width,
             (top + height) * image.height / scaled_height,
         )
-        return image.resize((width, height), resampling, box)
+        return image.resize((width, height), Image.Resampling[self.interpolation.upper()], box)
 
 
 class Normalizer(nn.Module):
