@@ -3,8 +3,10 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from starlette.routing import Route
 
-from instantforget_service.http.envelope import ANSWERED_ERRORS, Envelope, Error, answer_error
+from instantforget_service.http.envelope import ANSWERED_ERRORS, PREDICT, Envelope, Error, answer_error
+from instantforget_service.http.shortcut import Shortcut
 from instantforget_service.routes import (
     audits,
     health,
@@ -32,12 +34,12 @@ def create_app(settings: Settings) -> FastAPI:
         redoc_url=None,
     )
     app.state.service = service
-    # The hot route is matched first, and skips FastAPI's per-request machinery; its router describes it.
-    app.add_route("/v1/predict", predict.predict, methods=["POST"])
     for routes in predict, health, inference_protocol, streams, models, quarantine, audits:
         app.include_router(routes.router)
     for kind in ANSWERED_ERRORS:
         app.add_exception_handler(kind, answer_error)
+    hot = {PREDICT: predict.predict, inference_protocol.INFER: inference_protocol.infer}
+    app.add_middleware(Shortcut, routes=[Route(path, call, methods=["POST"]) for path, call in hot.items()])
     app.add_middleware(Envelope, service=service)
     app.openapi()["components"]["schemas"] |= inference_protocol.SCHEMAS
     return app

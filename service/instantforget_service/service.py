@@ -18,8 +18,7 @@ from instantforget_service.receipts import Receipt, Receipts
 from instantforget_service.serving.follower import ReloadFollower
 from instantforget_service.serving.model import ServedModel
 from instantforget_service.serving.pool import ModelPool
-from instantforget_service.serving.threads import deferential_threads
-from instantforget_service.serving.uploads import Decoded, Upload, decode
+from instantforget_service.serving.uploads import Decoded, Decoder, Upload
 from instantforget_service.settings import Settings
 from instantforget_service.state.changes import POLL_SECONDS, Change, SharedState
 from instantforget_service.state.folder import ensure_token, private_folder
@@ -28,7 +27,6 @@ from instantforget_service.state.store import Store
 from instantforget_service.streams import Stream
 
 KEY_POLL_SECONDS = 1
-MOST_DECODERS = 16
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +65,7 @@ class Service:
         self._follower = ReloadFollower(self.models, self.state)
         # Until the store answers, nobody knows which streams hide their scores from key holders.
         self._unconfigured = {True: Stream(), False: Stream(withhold=settings.keys is not None)}
-        self._decoders = deferential_threads(min(max(4, settings.cores), MOST_DECODERS), "decoder")
+        self._decoder = Decoder(settings)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -83,7 +81,7 @@ class Service:
             if self.audits:
                 await self.audits.close()
             self.models.close()
-            self._decoders.shutdown()
+            self._decoder.close()
             if self.quarantine:
                 self.quarantine.close()
 
@@ -99,14 +97,11 @@ class Service:
     async def predict(
         self, uploads: Iterable[Upload], *, model_name: str | None, stream_name: str, request_id: str
     ) -> Answered:
-        """`uploads` is iterated in a decoding thread, so a generator's parsing stays off the event loop."""
         model = self.models.get(model_name)
         model.reserve(reserved := 1)
         model.requests += 1
         try:
-            decoded = await asyncio.get_running_loop().run_in_executor(
-                self._decoders, decode, uploads, model.predictor.preprocessing, self.settings
-            )
+            decoded = await self._decoder.decode(uploads, model.predictor.preprocessing)
             if len(decoded) > 1:
                 model.release(reserved)
                 reserved = 0
@@ -127,7 +122,7 @@ class Service:
         receipt = Receipt(request_id, model.name, stream_name, stream.trusted, flags)
         answered = Answered(self.receipts.seal(receipt), model, stream, predictions)
         series = self.metrics.stream(model.name, stream_name, configured=stream_name in self.state.streams)
-        series.count(predictions, stream, model.bundle.classifier.class_name)
+        series.count(predictions, stream, model.bundle.class_name)
         if any(flags):
             self._report_flags(answered, receipt, decoded)
         return answered
@@ -160,7 +155,7 @@ def _describe(answered: Answered, receipt: Receipt, row: int) -> FlaggedInput:
         score=prediction.score if math.isfinite(prediction.score) else None,
         p_value=prediction.p_value,
         original_label=prediction.original_label,
-        original_class=answered.model.bundle.classifier.class_name(prediction.original_label),
+        original_class=answered.model.bundle.class_name(prediction.original_label),
         label=prediction.label,
         class_name=prediction.class_name,
     )

@@ -70,7 +70,7 @@ class _Page:
         configured = self._service.state.streams
         names = {DEFAULT_STREAM, *configured, *(stream for _, stream in self._totals("predictions"))}
         for model in self._service.models:
-            clean_scores = model.bundle.guard.clean_scores
+            clean_scores = model.bundle.clean_scores
             for name in sorted(names):
                 fpr = max(
                     configured.get(name, Stream()).fpr or model.bundle.manifest.fpr, clean_scores.lowest_fpr

@@ -14,16 +14,16 @@ from instantforget_service.http import tensors
 from instantforget_service.routes.context import BEARER, caller_of, service_of
 from instantforget_service.service import Answered
 from instantforget_service.serving.model import ServedModel
+from instantforget_service.serving.uploads import LIGHT_BYTES
 
 router = APIRouter(tags=["Open Inference Protocol"])
 
 MODEL = "/v2/models/{name}"
 VERSIONED = MODEL + "/versions/{version}"
+INFER = MODEL + "/infer"
 ONLY_VERSION = "1"
 WITHHELD = {"flagged", "score", "p_value", "probabilities"}
 """A vetoed class has a probability of exactly zero."""
-PARSE_INLINE_BYTES = 8192
-"""Less JSON than this is parsed sooner than a thread is woken."""
 
 _request_schema = tensors.InferenceRequest.model_json_schema(ref_template="#/components/schemas/{model}")
 SCHEMAS = _request_schema.pop("$defs")
@@ -82,7 +82,7 @@ def _tensor(name: str, datatype: str, shape: list[int]) -> dict[str, Any]:
     return {"name": name, "datatype": datatype, "shape": shape}
 
 
-@router.post(MODEL + "/infer", openapi_extra=DESCRIPTION)
+@router.post(INFER, openapi_extra=DESCRIPTION)
 @router.post(VERSIONED + "/infer", include_in_schema=False)
 async def infer(request: Request, name: str) -> Response:
     """The `stream` parameter chooses the stream. `parameters.feedback_id` in the reply is for feedback."""
@@ -92,7 +92,7 @@ async def infer(request: Request, name: str) -> Response:
     parse = partial(
         tensors.read_request, body, request.headers.get(tensors.HEADER_LENGTH), service.settings.max_images
     )
-    message, uploads = parse() if len(body) < PARSE_INLINE_BYTES else await asyncio.to_thread(parse)
+    message, uploads = parse() if len(body) <= LIGHT_BYTES else await asyncio.to_thread(parse)
     asked = (message.parameters or {}).get("stream", request.query_params.get("stream"))
     answered = await service.predict(
         uploads,

@@ -27,7 +27,7 @@ def _facts(model: ServedModel) -> ModelFacts:
         method=manifest.method.name,
         engine=model.predictor.engine.description,
         ready=model.ready,
-        class_names=[model.bundle.classifier.class_name(label) for label in range(manifest.num_classes)],
+        class_names=[model.bundle.class_name(label) for label in range(manifest.num_classes)],
     )
 
 

@@ -10,6 +10,7 @@ from instantforget_service.feedback import Feedback, FeedbackResult, take_feedba
 from instantforget_service.http.formats import Base64Images, uploads_in
 from instantforget_service.names import NAME_PATTERN
 from instantforget_service.routes.context import caller_of, requiring, service_of
+from instantforget_service.serving.uploads import LIGHT_BYTES
 
 router = APIRouter(tags=["predict"])
 
@@ -61,11 +62,13 @@ async def predict(request: Request) -> Response:
     if query.keys() - {"stream", "model"}:
         raise BadRequest("the only query parameters are stream and model")
     service.models.get(query.get("model")).check_room()
-    uploads = uploads_in(
-        await request.body(), request.headers.get("content-type", ""), service.settings.max_images
-    )
+    body = await request.body()
+    uploads = uploads_in(body, request.headers.get("content-type", ""), service.settings.max_images)
     answered = await service.predict(
-        uploads, model_name=query.get("model"), stream_name=stream, request_id=request.scope["request_id"]
+        list(uploads) if len(body) <= LIGHT_BYTES else uploads,
+        model_name=query.get("model"),
+        stream_name=stream,
+        request_id=request.scope["request_id"],
     )
     answer = {"id": answered.id, "model": answered.model.name, "predictions": answered.shown()}
     return Response(orjson.dumps(answer), media_type="application/json")

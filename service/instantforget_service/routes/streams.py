@@ -38,7 +38,7 @@ async def set_stream(request: Request, name: Name, stream: Stream, by: Admin) ->
     """Changes the fields that are given, and keeps the rest."""
     service = service_of(request)
     for model in service.models:
-        held_out = model.bundle.guard.clean_scores
+        held_out = model.bundle.clean_scores
         if stream.fpr and stream.fpr < held_out.lowest_fpr:
             lowest = Context(3, ROUND_UP).create_decimal(held_out.lowest_fpr)
             raise BadRequest(

@@ -25,7 +25,7 @@ class Batcher(Generic[Row, Result]):
         self._max_batch = max_batch
         self._jobs: deque[_Job[Row, Result]] = deque()
         self._arrival = threading.Condition()
-        self._closed = False
+        self._closed = self._waking = False
         for _ in range(lanes):
             threading.Thread(target=self._work, name="batcher", daemon=True).start()
 
@@ -34,11 +34,18 @@ class Batcher(Generic[Row, Result]):
         results: list[Result] = []
         for start in range(0, len(rows), self._max_batch):
             job: _Job[Row, Result] = _Job(rows[start : start + self._max_batch], asyncio.Future())
-            with self._arrival:
-                self._jobs.append(job)
-                self._arrival.notify()
+            self._jobs.append(job)
+            if not self._waking:
+                # After this turn of the event loop, so that requests which came together stay together.
+                self._waking = True
+                job.future.get_loop().call_soon(self._wake)
             results += await job.future
         return results
+
+    def _wake(self) -> None:
+        self._waking = False
+        with self._arrival:
+            self._arrival.notify()
 
     def close(self) -> None:
         """The threads end once the queue is empty."""
@@ -62,6 +69,8 @@ class Batcher(Generic[Row, Result]):
             while self._jobs and len(self._jobs[0].rows) <= room:
                 jobs.append(self._jobs.popleft())
                 room -= len(jobs[-1].rows)
+            if self._jobs:
+                self._arrival.notify()
             return jobs
 
 

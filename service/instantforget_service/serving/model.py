@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from instantforget import Bundle, Policy, Prediction, Predictor
-from instantforget.engines import probe_inputs
+from instantforget.engines import MOST_LANES, default_cache, probe_inputs
 from instantforget_service.errors import EngineFailed, Overloaded, Unavailable
 from instantforget_service.metrics import Metrics
 from instantforget_service.serving.batcher import Batcher
@@ -19,7 +19,6 @@ from instantforget_service.settings import Settings
 
 Input = NDArray[Any]
 RECOVERY_PAUSE_SECONDS = 2
-MOST_LANES = 4
 QUEUE_FULL = "the queue is full; try again shortly"
 
 log = logging.getLogger(__name__)
@@ -115,16 +114,20 @@ class ServedModel:
 
     def _start(self) -> Predictor:
         settings = self._settings
-        predictor = Predictor(self.bundle, engine=settings.engine, threads=settings.cores, lanes=MOST_LANES)
-        full = settings.max_batch or predictor.engine.full_batch
-        for size in {full, max(1, full - 1)}:  # between them, every piece that an engine cuts a batch into
-            _exercise(predictor, size)
+        predictor = Predictor(
+            self.bundle,
+            engine=settings.engine,
+            threads=settings.cores,
+            lanes=MOST_LANES,
+            cache=default_cache(),
+        )
+        _exercise(predictor)
         return predictor
 
     async def _recover(self) -> None:
         """One bad batch is survived. An engine that also fails a probe is rebuilt, with readiness off."""
         try:
-            await asyncio.to_thread(_exercise, self.predictor, 1)
+            await asyncio.to_thread(_exercise, self.predictor)
         except Exception:
             self.ready = False
         while not self.ready:
@@ -137,8 +140,6 @@ class ServedModel:
                 await asyncio.sleep(RECOVERY_PAUSE_SECONDS)
 
 
-def _exercise(predictor: Predictor, size: int) -> None:
-    inputs = probe_inputs(predictor.preprocessing, 1).repeat(size, axis=0)
-    predictions = predictor.screen(inputs, [Policy()] * size)
-    if predictor.has_referee:
-        predictor.refer(inputs[:1], predictions[:1])
+def _exercise(predictor: Predictor) -> None:
+    inputs = probe_inputs(predictor.preprocessing, 1)
+    predictor.refer(inputs, predictor.screen(inputs, [Policy()]))

@@ -79,7 +79,7 @@ class ModelPool:
         self._loader.shutdown()
 
     def _open(self, name: str) -> Bundle:
-        return Bundle.load(self.paths[name], trust_code=self._settings.trust_code)
+        return Bundle.load(self.paths[name], trust_code=self._settings.trust_code, lazy=True)
 
     def _serve(self, name: str, bundle: Bundle) -> ServedModel:
         model = ServedModel(name, bundle, self._settings, self._metrics, self._loader)

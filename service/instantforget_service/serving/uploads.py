@@ -1,6 +1,10 @@
-"""Decodes one request's uploads, within the limits. Runs off the event loop."""
+"""Decodes one request's uploads, within the limits."""
 
+import asyncio
+import math
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +13,17 @@ from numpy.typing import NDArray
 from instantforget.errors import InputError, InputTooLarge
 from instantforget.images import Preprocessing
 from instantforget_service.errors import BadInput, TooLarge
+from instantforget_service.serving.threads import deferential_threads
 from instantforget_service.settings import Settings
 
 Upload = bytes | NDArray[Any]
 """An image file, a .npy file or an array. The last two may hold a batch."""
+MOST_DECODERS = 16
+LIGHT_BYTES, LIGHT_PIXELS = 16 << 10, 128 * 128
+"""So little is parsed and decoded sooner than a thread is woken and heard from."""
+JPEG, NPY, PNG = b"\xff\xd8", b"\x93NUMPY", b"\x89PNG"
+INFLATING_CHUNK = re.compile(b"zTXt|iTXt|iCCP")
+"""In a PNG these grow a thousandfold, however few its pixels."""
 TEXT_HINT = (
     ". It is text: send a file with curl --data-binary @FILE or -F image=@FILE, base64 as "
     '{"images": [...]}, and a stream\'s name as ?stream=NAME'
@@ -27,7 +38,39 @@ class Decoded:
     """Its place in the upload, if that holds several."""
 
 
-def decode(uploads: Iterable[Upload], preprocessing: Preprocessing, settings: Settings) -> list[Decoded]:
+class Decoder:
+    """One small image is decoded on the event loop, and anything else in a thread."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        light = {"max_images": 1, "max_pixels": min(LIGHT_PIXELS, settings.max_pixels)}
+        self._light_settings = settings.model_copy(update=light)
+        self._threads = deferential_threads(min(max(4, settings.cores), MOST_DECODERS), "decoder")
+
+    async def decode(self, uploads: Iterable[Upload], preprocessing: Preprocessing) -> list[Decoded]:
+        """A generator is iterated in the thread, which keeps its parsing off the event loop."""
+        if isinstance(uploads, list) and len(uploads) == 1 and _looks_light(uploads[0], preprocessing):
+            with suppress(TooLarge):  # from its header: a few bytes can hold a huge picture
+                return _decode(uploads, preprocessing, self._light_settings)
+        return await asyncio.get_running_loop().run_in_executor(
+            self._threads, _decode, uploads, preprocessing, self._settings
+        )
+
+    def close(self) -> None:
+        self._threads.shutdown()
+
+
+def _looks_light(upload: Upload, preprocessing: Preprocessing) -> bool:
+    if math.prod(preprocessing.size or ()) > LIGHT_PIXELS:
+        return False
+    if not isinstance(upload, bytes):
+        return upload.nbytes <= LIGHT_BYTES
+    if len(upload) > LIGHT_BYTES:
+        return False
+    return upload.startswith((JPEG, NPY)) or (upload.startswith(PNG) and not INFLATING_CHUNK.search(upload))
+
+
+def _decode(uploads: Iterable[Upload], preprocessing: Preprocessing, settings: Settings) -> list[Decoded]:
     limit = settings.max_images
     decoded: list[Decoded] = []
     pixels = 0
