@@ -5,19 +5,24 @@ import asyncio
 import itertools
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 import uvloop
 
+LONGEST_RUN_SECONDS = 180
 
-def post(path: str, body: bytes, *, declared_length: int | None = None) -> bytes:
-    head = (
-        f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {declared_length or len(body)}\r\n\r\n"
-    )
-    return head.encode() + body
+Ask = Callable[[], Awaitable[int]]
+"""Sends one request, and gives its status."""
+Connect = Callable[[AsyncExitStack], Awaitable[Ask]]
+
+
+def post(path: str, body: bytes, *headers: str, declared_length: int | None = None) -> bytes:
+    lines = f"POST {path} HTTP/1.1", "Host: localhost", f"Content-Length: {declared_length or len(body)}"
+    return "\r\n".join([*lines, *headers, "", ""]).encode() + body
 
 
 def get(path: str) -> bytes:
@@ -45,43 +50,83 @@ class Connection:
 
 @dataclass
 class Tally:
-    seconds: float
     statuses: Counter[int] = field(default_factory=Counter)
     latencies: list[float] = field(default_factory=list)
     """Of the successes."""
 
+    finishes: list[float] = field(default_factory=list)
+
     def add(self, status: int, started: float) -> None:
         self.statuses[status] += 1
         if status == 200:
-            self.latencies.append(time.perf_counter() - started)
+            self.finishes.append(now := time.perf_counter())
+            self.latencies.append(now - started)
 
     @property
     def per_second(self) -> float:
-        return self.statuses[200] / self.seconds
+        """The slope of answers against time. A count would depend on where the run's ends cut a batch."""
+        times = np.array(self.finishes) - self.finishes[0]
+        return float(np.polyfit(times, np.arange(len(times)), 1)[0])
 
     def milliseconds(self, percentile: float) -> float:
         return 1000 * float(np.percentile(self.latencies, percentile))
 
 
-def saturate(port: int, requests: Sequence[bytes], *, connections: int, seconds: float) -> Tally:
-    """Each connection sends its next request as soon as it has an answer."""
+def sending(port: int, requests: Sequence[bytes]) -> Connect:
     supply = itertools.cycle(requests)
-    tally = Tally(seconds)
 
-    async def caller(end: float) -> None:
+    async def connect(closing: AsyncExitStack) -> Ask:
         connection = await Connection.open(port)
-        while (started := time.perf_counter()) < end:
-            status, _ = await connection.ask(next(supply))
-            if time.perf_counter() <= end:
-                tally.add(status, started)
-        connection.close()
+        closing.callback(connection.close)
+
+        async def ask() -> int:
+            return (await connection.ask(next(supply)))[0]
+
+        return ask
+
+    return connect
+
+
+def saturate(connect: Connect, *, connections: int, seconds: float, drain: bool = True) -> Tally:
+    """Each connection sends its next request as soon as it has an answer. The run settles for a quarter of
+    `seconds` and counts for all of them, and does each for at least as many answers as there are connections.
+    Without `drain`, it leaves the server with requests under way."""
+    settling, tally = Tally(), Tally()
+    counting: Tally | None = settling
+
+    async def caller(ask: Ask) -> None:
+        while counting is not None:
+            started = time.perf_counter()
+            status = await ask()
+            if counting is not None:
+                counting.add(status, started)
+
+    async def fill(phase: Tally, least_seconds: float) -> None:
+        await asyncio.sleep(least_seconds)
+        while phase.statuses.total() < max(connections, 4):  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
 
     async def run() -> None:
-        async with asyncio.timeout(seconds + 60):
-            end = time.perf_counter() + seconds
-            await asyncio.gather(*(caller(end) for _ in range(connections)))
+        nonlocal counting
+        async with (
+            asyncio.timeout(seconds + LONGEST_RUN_SECONDS),
+            AsyncExitStack() as closing,
+            asyncio.TaskGroup() as group,
+        ):
+            asks = []
+            for _ in range(connections):
+                asks.append(await connect(closing))
+                await asyncio.sleep(0.002)  # or one of a server's workers could accept them all
+            callers = [group.create_task(caller(ask)) for ask in asks]
+            await fill(settling, seconds / 4)
+            counting = tally
+            await fill(tally, seconds)
+            counting = None
+            for task in () if drain else callers:
+                task.cancel()
 
     uvloop.run(run())
+    tally.statuses += Counter({status: n for status, n in settling.statuses.items() if status != 200})
     return tally
 
 
@@ -90,7 +135,7 @@ def pace(
 ) -> Tally:
     """Requests arrive at random at `rate`, answered or not. Status 0 counts those with no free connection."""
     supply = itertools.cycle(requests)
-    tally = Tally(seconds)
+    tally = Tally()
     arrivals = np.sort(np.random.default_rng(0).uniform(0, seconds, round(rate * seconds))).tolist()
 
     async def call(free: list[Connection], connection: Connection) -> None:

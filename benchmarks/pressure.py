@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from benchmarks.load import get, pace, post, saturate
+from benchmarks.load import get, pace, post, saturate, sending
 from benchmarks.workload import cifar_jpegs, wide_resnet_bundle
 from instantforget import Bundle, Predictor
 from instantforget_cli.local_server import LocalServer, local_server
@@ -69,8 +69,7 @@ def main(folder: Path) -> None:
     np.savez(folder / "clean.npz", images=images, labels=labels)
     requests = [post("/v1/predict", jpeg) for jpeg in jpegs[1000:]]
     with local_server(bundle, "--audit-data", folder, folder=folder) as server:
-        saturate(server.port, requests, connections=64, seconds=2)
-        capacity = saturate(server.port, requests, connections=64, seconds=5).per_second
+        capacity = saturate(sending(server.port, requests), connections=64, seconds=6).per_second
         print(f"Capacity: {capacity:.0f} requests/s")
         overload(server, requests, capacity)
         beside_an_audit(server, requests, capacity)

@@ -1,15 +1,24 @@
-"""The model and the images that the serving benchmarks share."""
+"""The images, and the small model, that the serving benchmarks share."""
 
+import io
+from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import torch
+from PIL import Image, ImageChops, ImageFilter
 from safetensors.torch import save_file
 
 from benchmarks.measuring import MEAN, STD, shared_folder
 from instantforget import load_classifier
+from instantforget.models import Classifier
 from instantforget.models.cifar import CifarResNet18
 from instantforget_calibration import calibrate
+
+ORDINARY, TWELVE_MEGAPIXELS = (500, 375), (4032, 3024)
+TILE = 128
+DETAIL_STRENGTH = 0.5
 
 
 def cifar_jpegs(count: int) -> list[bytes]:
@@ -17,13 +26,49 @@ def cifar_jpegs(count: int) -> list[bytes]:
     return [image["bytes"] for image in column.to_pylist()]
 
 
-def wide_resnet_bundle(folder: Path, calibration: list[bytes]) -> Path:
-    """A width-64 CIFAR ResNet-18 under the default defence. Speed does not depend on what the weights
-    mean, so they are random."""
+def photographs(size: tuple[int, int], count: int, *, skip: int = 0) -> Iterator[bytes]:
+    """BAR's photographs as JPEGs of `size`. They are 128 pixels high, and merely enlarged they would be far
+    quicker to decode than a camera's, so each gets the fine detail of a mosaic of others laid over it."""
+    column = pq.read_table(shared_folder() / "data/bar-train.parquet")["image"].to_pylist()
+    files = [column[index]["bytes"] for index in np.random.default_rng(0).permutation(len(column))]
+    detail = _fine_detail(files, size)
+    for index, file in enumerate(files[skip : skip + count], skip):
+        enlarged = _open(file).resize(size, Image.Resampling.BILINEAR)
+        sharp = ImageChops.add(enlarged, ImageChops.offset(detail, 37 * index, 59 * index), offset=-128)
+        sharp.save(jpeg := io.BytesIO(), "JPEG", quality=92)
+        yield jpeg.getvalue()
+
+
+def _fine_detail(files: list[bytes], size: tuple[int, int]) -> Image.Image:
+    """What a blur removes from each of many photographs, side by side, around mid-grey."""
+    detail = Image.new("RGB", size)
+    corners = ((x, y) for x in range(0, size[0], TILE) for y in range(0, size[1], TILE))
+    for corner, file in zip(corners, reversed(files), strict=False):
+        tile = _open(file).crop((0, 0, TILE, TILE))
+        blurred = tile.filter(ImageFilter.GaussianBlur(2))
+        detail.paste(ImageChops.subtract(tile, blurred, 1 / DETAIL_STRENGTH, 128), corner)
+    return detail
+
+
+def _open(file: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(file)).convert("RGB")
+
+
+def cifar_resnet(folder: Path, width: int) -> Classifier:
+    """Speed does not depend on what the weights mean, so they are random."""
     torch.manual_seed(0)
-    save_file(CifarResNet18().state_dict(), folder / "weights.safetensors")
-    classifier = load_classifier(
-        "builtin:cifar-resnet18", weights=folder / "weights.safetensors", size=32, mean=MEAN, std=STD
+    module = CifarResNet18(width=width)
+    torch.nn.init.zeros_(module.linear.bias)
+    with torch.no_grad():  # Fits the batch norms, without which every image gets the same class.
+        for _ in range(8):
+            module(torch.nn.functional.interpolate(torch.randn(16, 3, 4, 4), 32, mode="bilinear"))
+    save_file(module.state_dict(), weights := folder / "weights.safetensors")
+    return load_classifier(
+        "builtin:cifar-resnet18", weights=weights, arguments={"width": width}, size=32, mean=MEAN, std=STD
     )
-    calibrate(classifier, calibration, engine="auto").save(folder / "resnet18")
+
+
+def wide_resnet_bundle(folder: Path, calibration: list[bytes]) -> Path:
+    """A width-64 CIFAR ResNet-18 under the default defence."""
+    calibrate(cifar_resnet(folder, 64), calibration, engine="auto").save(folder / "resnet18")
     return folder / "resnet18"

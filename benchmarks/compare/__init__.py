@@ -1,0 +1,1 @@
+"""This server, defended, against the usual servers, undefended."""

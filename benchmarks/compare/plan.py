@@ -1,0 +1,59 @@
+"""Which trials make up the comparison, and in what order."""
+
+from benchmarks.compare import tuning
+from benchmarks.compare.bodies import BODIES, FILE, NATIVE
+from benchmarks.compare.fleet import BenchmarkError
+from benchmarks.compare.launch import OURS, PEERS, Setup
+from benchmarks.compare.results import BARE, Results, Trial
+from benchmarks.compare.workloads import WORKLOADS
+
+FLOAT32, LENT = "ours-float32", "peer-with-our-engine"
+CONTENDERS = ("ours", FLOAT32, *PEERS, LENT, "bare-engine")
+CONNECTIONS = (1, 8, 64)
+ENGINES = {"cpu": ("openvino", "openvino-float32"), "cuda": ("cuda", "eager")}
+"""The default on each device, and the one that keeps to float32."""
+
+
+def stages(
+    names: list[str], contenders: list[str], record: Results, *, device: str, workers: int, rounds: int | None
+) -> list[list[Trial]]:
+    """For each model a stage of lone requests, then one under load, since peers are set up for each."""
+
+    def setup(contender: str, model: str, connections: int) -> Setup:
+        default, float32 = ENGINES[device]
+        own = {
+            "ours": Setup(OURS, default, workers),
+            FLOAT32: Setup(OURS, float32, workers),
+            "bare-engine": Setup(BARE, default),
+        }
+        peer = None if contender == LENT else contender
+        if found := own.get(contender) or tuning.best(record, model, connections, peer=peer, engine=not peer):
+            return found
+        raise BenchmarkError(f"{contender} has no settings for {model} on {device}: run with --tune first")
+
+    def trials(name: str, connections: int) -> list[Trial]:
+        workload = WORKLOADS[name]
+        setups = [setup(contender, workload.model, connections) for contender in contenders]
+        # The servers take turns, so that a slow spell of the machine falls on all.
+        planned = [
+            Trial(name, each, NATIVE.get(each.server, FILE), connections, turn)
+            for turn in range(1 if connections == 8 else rounds or workload.rounds)
+            for each in setups
+            if not (each.server == BARE and connections == 8)
+        ]
+        if workload.every_body and "ours" in contenders and connections != 8:
+            ours = setup("ours", workload.model, connections)
+            planned += [Trial(name, ours, body, connections) for body in BODIES if body != FILE]
+        return planned
+
+    return [
+        [
+            trial
+            for name in names
+            if WORKLOADS[name].model == model
+            for connections in group
+            for trial in trials(name, connections)
+        ]
+        for model in dict.fromkeys(WORKLOADS[name].model for name in names)
+        for group in (CONNECTIONS[:1], CONNECTIONS[1:])
+    ]

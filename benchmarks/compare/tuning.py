@@ -1,0 +1,52 @@
+"""The search for each peer's best workers, batch size and wait."""
+
+from benchmarks.compare.bodies import NATIVE
+from benchmarks.compare.launch import PEERS, Setup, cores
+from benchmarks.compare.results import Result, Results, Trial
+
+TUNED_AS = {"vit": "resnet50"}
+"""ViT takes ResNet-50's settings: on a CPU neither gains from large batches."""
+MOST_WORKERS = 4
+
+
+def candidates(model: str, peer: str, engine: str | None, device: str) -> list[Setup]:
+    many = min(cores(), MOST_WORKERS)
+    if device == "cuda":
+        grid = [(1, 1, 0), (many, 1, 0), (1, 32, 2), (many, 16, 2), (many, 32, 5), (many, 64, 10)]
+    elif model == "resnet50":
+        grid = [(1, 1, 0), (many, 1, 0), (many, 4, 5), (1, 8, 5)]
+    elif model == "resnet18":
+        grid = [(1, 1, 0), (1, 32, 2), (many, 8, 2), (many, 16, 2), (many, 32, 10)]
+    else:
+        grid = [(1, 1, 0), (1, 32, 1), (many, 32, 1)]
+    if peer == "FastAPI":
+        grid = [(1, 1, 0), (many, 1, 0)]
+    setups = [
+        Setup(peer, engine, workers, batch, wait * (peer != "BentoML")) for workers, batch, wait in grid
+    ]
+    if peer == "mosec" and not engine:
+        setups.append(Setup(peer, engine, *grid[-2], decoders=many if device == "cuda" else 1))
+    return list(dict.fromkeys(setups))
+
+
+def search(model: str, peer: str, engine: str | None, device: str) -> list[Trial]:
+    """Every candidate under 64 connections, and the one that waits for nothing under one."""
+    return [
+        Trial(model, setup, NATIVE[peer], connections)
+        for setup in candidates(model, peer, engine, device)
+        for connections in ((1, 64) if setup.workers == setup.batch == 1 else (64,))
+    ]
+
+
+def best(record: Results, model: str, connections: int, *, peer: str | None, engine: bool) -> Setup | None:
+    """The best settings on record of `peer`, or of any: the quickest alone, or the fastest under load."""
+    tried: list[Result] = [
+        result
+        for result in record
+        if result.trial.workload == TUNED_AS.get(model, model)
+        and result.trial.setup.server in ([peer] if peer else PEERS)
+        and bool(result.trial.setup.engine) == engine
+        and (result.trial.connections == 1) == (connections == 1)
+    ]
+    merit = (lambda result: -result.p50_ms) if connections == 1 else (lambda result: result.per_second)
+    return max(tried, key=merit).trial.setup if tried else None
