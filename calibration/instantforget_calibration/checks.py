@@ -27,8 +27,8 @@ def check_fit_count(count: int, planned_at_least: int) -> None:
 def check_held_out_count(count: int, fpr: float) -> None:
     if count < images_needed(fpr):
         raise CalibrationRefused(
-            f"an FPR of {fpr:g} needs {images_needed(fpr):,} held-out images, and only {count:,} could be "
-            "read; add images or raise --fpr"
+            f"an FPR of {fpr:g} needs {images_needed(fpr):,} held-out images, and only {count:,} were "
+            "readable and distinct; add images or raise --fpr"
         )
 
 

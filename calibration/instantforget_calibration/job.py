@@ -12,19 +12,19 @@ from torch import Tensor
 from instantforget import conformal
 from instantforget.bundle import Bundle, CalibrationReport, Manifest
 from instantforget.bundle.manifest import StoredReferee
-from instantforget.engines.base import Engine
 from instantforget.errors import CalibrationRefused
 from instantforget.methods import Correction
 from instantforget.models import Classifier
-from instantforget_calibration.checks import accuracy_note, check_finite, check_held_out_count
+from instantforget_calibration.checks import accuracy_note
 from instantforget_calibration.data import open_dataset
 from instantforget_calibration.labels import class_index
 from instantforget_calibration.layered.fitter import LayeredFitter
 from instantforget_calibration.layered.referee import load_referee
 from instantforget_calibration.paper import PaperFitter
-from instantforget_calibration.passes import Passes, Progress, silent
+from instantforget_calibration.passes import Passes, Progress, silent, suitable_engine
 from instantforget_calibration.rehearsal import rehearse
 from instantforget_calibration.split import distinct, split
+from instantforget_calibration.threshold import set_threshold
 
 METHODS = ("layered", "paper")
 UNUSED_OPTIONS = "--target and --beta were not used: only the reset needs them, and every class is guarded."
@@ -45,7 +45,7 @@ def calibrate(
     referee: str | Classifier | None = None,
     ignore_labels: bool = False,
     seed: int = 0,
-    engine: str = "eager",
+    engine: str = "auto",
     progress: Progress = silent,
 ) -> Bundle:
     """Fits a gate and a correction on clean images. The model's weights are never touched.
@@ -59,6 +59,7 @@ def calibrate(
         taps: The modules that the layered method reads, instead of those it would choose.
         referee: A trusted pretrained model, which has a say on flagged inputs and is stored in the bundle.
         ignore_labels: Use the model's predictions, for a set labelled for another task.
+        engine: `auto` takes the fastest whose scores agree with float32, or eager torch for a small job.
 
     Raises:
         CalibrationRefused: The result would not be safe to serve.
@@ -93,7 +94,7 @@ def calibrate(
         )
     fpr = fpr or fitter.default_fpr
 
-    usable = distinct(images.fingerprints(classifier.preprocessing))
+    usable = distinct(images.fingerprints())
     held_out_needed = conformal.images_needed(fpr)
     if len(usable) < (needed := held_out_needed + fitter.fewest_images):
         raise CalibrationRefused(
@@ -102,19 +103,17 @@ def calibrate(
             "add images or raise --fpr"
         )
     parts = split(usable, images.labels, fitter.plan(len(usable), held_out_needed), seed)
+    if encoder is None:  # A referee is large enough to be worth compiling.
+        engine = suitable_engine(engine, classifier, len(usable))
     passes = Passes(images, parts, classifier.preprocessing, engine=engine, progress=progress)
     try:
         fitted = fitter.fit(passes)
-        assessor = passes.start(fitted.method.assessor(classifier, fitted.tensors))
-        held_out = _assess_held_out(assessor, passes)
+        held_out = set_threshold(fitted.method.assessor(classifier, fitted.tensors), passes, fpr)
     finally:
         for image in passes.skipped:
             log.warning("Skipped %s: %s", image.name, image.reason)
-    scores, own, corrected, labels = held_out
-    check_held_out_count(len(scores), fpr)
-
-    tau = conformal.CleanScores(scores).threshold(fpr)
-    accuracy, accuracy_cost = _accuracy_and_cost(own, corrected.where(scores > tau, own), labels)
+    clean_scores, tau = held_out.promise.clean_scores, held_out.promise.threshold
+    accuracy, accuracy_cost = _accuracy_and_cost(held_out.own, held_out.defended, held_out.labels)
     manifest = Manifest(
         model=classifier.recipe,
         head=classifier.head,
@@ -128,18 +127,23 @@ def calibrate(
             created=datetime.now(UTC).replace(microsecond=0),
             seed=seed,
             images=passes.used,
-            duplicates=len(images) - len(usable),
+            duplicates=len(images) - len(usable) + len(passes.duplicates),
             unreadable=len(passes.skipped),
             tau=tau,
-            fpr_bound_dkw=conformal.dkw_bound(len(scores), fpr),
-            fpr_bound_exact=conformal.exact_bound(len(scores), fpr),
+            fpr_bound_dkw=conformal.dkw_bound(len(clean_scores), fpr),
+            fpr_bound_exact=held_out.promise.bound,
             accuracy=accuracy,
             accuracy_cost=accuracy_cost,
             notes=(*images.notes, *fitted.notes, *unused, *accuracy_note(accuracy)),
-            rehearsals=rehearse(assessor, passes, tau, seed),
+            rehearsals=rehearse(held_out.engine, passes, tau, seed),
         ),
     )
-    tensors = {**fitted.tensors, "tau": torch.tensor(tau), "clean_scores": scores.sort().values}
+    tensors = {
+        **fitted.tensors,
+        **held_out.witnesses.as_tensors(),
+        "tau": torch.tensor(tau),
+        "clean_scores": torch.from_numpy(clean_scores.ascending),
+    }
     return Bundle(classifier, manifest, tensors, referee=encoder)
 
 
@@ -158,21 +162,6 @@ def _choose_correction(method: str, correction: str | None, taps: object, refere
     if referee and chosen == "reset":
         raise CalibrationRefused("a referee upholds the veto, so it cannot go with --correction reset")
     return chosen
-
-
-def _assess_held_out(assessor: Engine, passes: Passes) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Each held-out image's score, its own and its corrected label, and its true one."""
-    # Filled in place: thousands of small kept tensors would fragment the heap between batches.
-    scores = torch.empty(len(passes.parts["threshold"]))
-    answers = torch.empty(3, len(scores), dtype=torch.int64)
-    done = 0
-    for (logits, score, corrected_logits), labels in passes.run(assessor, "threshold"):
-        check_finite(logits, score)
-        rows = slice(done, done := done + len(score))
-        scores[rows] = score
-        answers[:, rows] = torch.stack([logits.argmax(1), corrected_logits.argmax(1), labels])
-    own, corrected, labels = answers[:, :done]
-    return scores[:done], own, corrected, labels
 
 
 def _accuracy_and_cost(own: Tensor, defended: Tensor, labels: Tensor) -> tuple[float | None, float]:

@@ -12,9 +12,12 @@ from PIL import Image, ImageFilter
 
 from instantforget.bundle.manifest import Rehearsal
 from instantforget.engines.base import Engine
-from instantforget_calibration.passes import Passes, batches
+from instantforget_calibration.passes import Passes, batch_size
 
-MOST_IMAGES = 120
+# Each image costs several passes, so a rehearsal takes only a small share of them.
+SHARE, FEWEST_IMAGES, MOST_IMAGES = 1 / 64, 64, 120
+# Tampering is flagged often, and a high rate needs fewer images than a low one.
+TAMPERED_IMAGES = 24
 
 Pixels = NDArray[np.uint8]
 Change = Callable[[Image.Image, np.random.Generator], Image.Image]
@@ -59,20 +62,23 @@ def rehearse(engine: Engine, passes: Passes, tau: float, seed: int) -> tuple[Reh
     if passes.preprocessing.size is None:
         return ()
     random = np.random.default_rng(seed)
-    chosen = np.sort(random.permutation(passes.parts["threshold"])[:MOST_IMAGES])
-    changes = HARMLESS | TAMPERING
-    flagged, count = dict.fromkeys(changes, 0), 0
-    for batch in batches(
-        passes.images, chosen, passes.preprocessing, stage="rehearsal", progress=passes.progress, skipped=[]
-    ):
-        count += len(batch.inputs)
-        for name, change in changes.items():
-            _, scores, _ = engine(np.stack([_apply(change, pixels, random) for pixels in batch.inputs]))
-            flagged[name] += int((~(scores <= tau)).sum())
-    return tuple(
-        Rehearsal(change=name, harmless=name in HARMLESS, images=count, flagged=flagged[name])
-        for name in changes
-    )
+    count = int(np.clip(SHARE * len(passes.images), FEWEST_IMAGES, MOST_IMAGES))
+    images = passes.sample("threshold", count, seed=seed)
+    changes, rehearsals = HARMLESS | TAMPERING, []
+    for done, (name, change) in enumerate(changes.items()):
+        passes.progress("rehearsal", done, len(changes))
+        tried = images if name in HARMLESS else images[:TAMPERED_IMAGES]
+        flagged = 0
+        for first in range(0, len(tried), size := batch_size(passes.preprocessing)):
+            _, scores, _ = engine(
+                np.stack([_apply(change, each, random) for each in tried[first : first + size]])
+            )
+            flagged += int((~(scores <= tau)).sum())
+        rehearsals.append(
+            Rehearsal(change=name, harmless=name in HARMLESS, images=len(tried), flagged=flagged)
+        )
+    passes.progress("rehearsal", len(changes), len(changes))
+    return tuple(rehearsals)
 
 
 def _apply(change: Change, pixels: Pixels, random: np.random.Generator) -> Pixels:

@@ -1,11 +1,12 @@
 """Does another engine or machine keep a bundle's false-positive rate (FPR)? See docs/engines.md.
 
-Witnesses are synthetic inputs that score near the threshold, kept with what calibration's engine made of
-them. Another engine's errors on them are added to the clean scores, which gives the FPR that it would have.
+Witnesses are synthetic inputs that score near the threshold, kept with what trusted engines made of them.
+Another engine's errors on them are added to the clean scores, which gives the FPR that it would have.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -17,10 +18,13 @@ from instantforget.corrections.veto import VETOED
 from instantforget.engines import Engine, probe_inputs
 from instantforget.engines.agreement import check_agreement, try_out
 from instantforget.errors import EngineError
+from instantforget.guard import Assessment
 from instantforget.images import Preprocessing
 
 CANDIDATES = 48
 WITNESSES = 16
+INPUTS = "witness_inputs"
+COLUMNS = "witness_logits", "witness_score", "witness_corrected_logits"
 
 
 @dataclass(frozen=True)
@@ -39,51 +43,63 @@ class Promise:
         """The share of clean inputs flagged, if each one's score were off by any one of these."""
         return float(self.clean_scores.share_above(self.threshold - errors.double().numpy()).mean())
 
+    def check(self, given: Assessment, expected: Assessment) -> None:
+        """Raises `EngineError` if the difference between two engines' answers could break the promise."""
+        check_agreement(
+            [given.logits, _unvetoed(given.corrected_logits)],
+            [expected.logits, _unvetoed(expected.corrected_logits)],
+        )
+        if not given.score.isfinite().all():
+            raise EngineError("its scores are not finite")
+        # Where a near-tie goes to the other class, the score rightly jumps.
+        errors = (given.score - expected.score)[given.logits.argmax(1) == expected.logits.argmax(1)]
+        if 2 * len(errors) < len(given.score):
+            raise EngineError("it predicts other classes than were expected")
+        # A fall counts as much as a rise: it would let triggers through.
+        if (fpr := max(self.fpr_under(errors), self.fpr_under(-errors))) > self.bound:
+            raise EngineError(
+                f"its scores are off by {errors.abs().mean():.2g} on average, which is enough to take the "
+                f"FPR from {self.fpr:.2%} to {fpr:.2%}, past its bound of {self.bound:.2%}"
+            )
+
 
 @dataclass(frozen=True)
 class Witnesses:
     inputs: Tensor
-    logits: Tensor
-    scores: Tensor
-    corrected_logits: Tensor
+    testimonies: tuple[Assessment, ...]
+    """What each of the engines that are known to keep the promise made of them."""
 
     @classmethod
     def record(cls, engine: Engine, preprocessing: Preprocessing, promise: Promise) -> Self:
-        """`engine` runs the assessor. Errors far from the threshold say little about those at it."""
+        """`engine` runs the assessor. Errors far from the threshold overstate those at it."""
         candidates = probe_inputs(preprocessing, CANDIDATES)
-        answers = [engine(batch) for batch in np.split(candidates, CANDIDATES // WITNESSES)]
-        logits, scores, corrected_logits = map(torch.cat, zip(*answers, strict=True))
-        nearest = (scores - promise.threshold).abs().argsort(stable=True)[:WITNESSES]
-        return cls(
-            *(rows[nearest] for rows in (torch.from_numpy(candidates), logits, scores, corrected_logits))
-        )
+        answers = [try_out(engine, batch) for batch in np.split(candidates, CANDIDATES // WITNESSES)]
+        assessment = Assessment(*map(torch.cat, zip(*answers, strict=True)))
+        nearest = (assessment.score - promise.threshold).abs().argsort(stable=True)[:WITNESSES]
+        testimony = Assessment(*(column[nearest] for column in assessment))
+        return cls(torch.from_numpy(candidates)[nearest], (testimony,))
+
+    def also_trusting(self, engine: Engine) -> Self:
+        return replace(self, testimonies=(*self.testimonies, Assessment(*engine(self.inputs.numpy()))))
 
     @classmethod
     def stored_in(cls, tensors: Mapping[str, Tensor]) -> Self | None:
-        names = [f"witness_{field.name}" for field in fields(cls)]
-        return cls(*(tensors[name] for name in names)) if set(names) <= tensors.keys() else None
+        if not tensors.keys() >= {INPUTS, *COLUMNS}:
+            return None
+        return cls(tensors[INPUTS], tuple(map(Assessment, *(tensors[name] for name in COLUMNS))))
 
     def as_tensors(self) -> dict[str, Tensor]:
-        return {f"witness_{name}": tensor for name, tensor in vars(self).items()}
+        columns = map(torch.stack, zip(*self.testimonies, strict=True))
+        return {INPUTS: self.inputs, **dict(zip(COLUMNS, columns, strict=True))}
 
     def check(self, engine: Engine, promise: Promise) -> None:
-        """Raises `EngineError` unless `engine` answers these inputs closely enough to keep the promise."""
-        logits, scores, corrected_logits = try_out(engine, self.inputs.numpy())
-        check_agreement(
-            [logits, _unvetoed(corrected_logits)], [self.logits, _unvetoed(self.corrected_logits)]
-        )
-        # Where a near-tie goes to the other class, the score rightly jumps.
-        errors = (scores - self.scores)[logits.argmax(1) == self.logits.argmax(1)]
-        if 2 * len(errors) < len(scores):
-            raise EngineError("it predicts other classes than were expected")
-        if not scores.isfinite().all():
-            raise EngineError("its scores are not finite")
-        # A fall counts as much as a rise: it would let triggers through.
-        if (fpr := max(promise.fpr_under(errors), promise.fpr_under(-errors))) > promise.bound:
-            raise EngineError(
-                f"its scores are off by {errors.abs().mean():.2g} on average, which is enough to take the "
-                f"FPR from {promise.fpr:.2%} to {fpr:.2%}, past its bound of {promise.bound:.2%}"
-            )
+        """Raises `EngineError` unless `engine` comes close enough to one testimony."""
+        given = Assessment(*try_out(engine, self.inputs.numpy()))
+        *others, last = self.testimonies
+        for testimony in others:
+            with suppress(EngineError):
+                return promise.check(given, testimony)
+        return promise.check(given, last)
 
 
 def _unvetoed(logits: Tensor) -> Tensor:

@@ -123,11 +123,8 @@ def test_duplicates_share_a_fingerprint(tmp_path):
     (tmp_path / "d.bmp").write_bytes(encoded(PIXELS[0], "BMP"))
     for name in "e.png", "f.png":
         (tmp_path / name).touch()
-    for prints, expected in (
-        (opened(tmp_path).fingerprints(), [0, 1, 0, 3, 4, 5]),
-        (opened(tmp_path).fingerprints(STEPS), [0, 1, 0, 0, 4, 5]),
-    ):
-        assert [prints.tolist().index(value) for value in prints.tolist()] == expected
+    prints = opened(tmp_path).fingerprints().tolist()
+    assert [prints.index(value) for value in prints] == [0, 1, 0, 3, 4, 5]
 
 
 def test_a_set_with_nothing_readable_is_an_error(tmp_path):

@@ -19,10 +19,9 @@ from tests.serving import metric
 @pytest.fixture(scope="module")
 def defended(zoo_model, zoo_images):
     @functools.cache
-    def calibrated(trigger):
-        return calibrate(
-            zoo_model(f"resnet18-{trigger}"), zoo_images / "calibration", method="paper", target="0"
-        )
+    def calibrated(trigger, engine="auto"):
+        model = zoo_model(f"resnet18-{trigger}")
+        return calibrate(model, zoo_images / "calibration", method="paper", target="0", engine=engine)
 
     return calibrated
 
@@ -42,7 +41,7 @@ def test_a_model_trained_to_reset_onto_its_target_is_refused(defended):
 
 
 def test_statistics_and_scores_agree_with_scikit_learn(defended, zoo_images):
-    bundle, folder = defended("badnets"), zoo_images / "calibration"
+    bundle, folder = defended("badnets", "eager"), zoo_images / "calibration"
     model = bundle.classifier.module
     images = open_dataset(folder, class_names=None, num_classes=10)
     parts = split(np.arange(4000), images.labels, {"fit": 2000, "threshold": 2000}, seed=0)

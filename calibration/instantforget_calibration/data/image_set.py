@@ -47,24 +47,21 @@ class ImageSet:
             except InputError as error:
                 yield index, error
 
-    def fingerprints(self, preprocessing: Preprocessing | None = None) -> np.ndarray:
-        """A uint64 an item, equal for exact duplicates.
-
-        With `preprocessing`, it is of what the model sees, so a picture saved in two lossless formats or
-        with other metadata is a duplicate too. That costs a decoding pass.
-        """
-        indices = range(len(self))
-        items = self._items(indices) if preprocessing is None else self.prepared(indices, preprocessing)
-        digests = (
-            hashlib.sha256(_content(item) or b"unreadable %d" % index).digest() for index, item in items
-        )
-        return np.fromiter((int.from_bytes(digest[:8]) for digest in digests), np.uint64, len(self))
+    def fingerprints(self) -> np.ndarray:
+        """A uint64 an item, equal for exact copies. No file is decoded."""
+        prints = (fingerprint(item) or index for index, item in self._items(range(len(self))))
+        return np.fromiter(prints, np.uint64, len(self))
 
     def _items(self, indices: Iterable[int]) -> Iterator[tuple[int, Source | InputError]]:
         ascending = sorted({int(index) for index in indices})
         if ascending and not 0 <= ascending[0] <= ascending[-1] < len(self):
             raise IndexError(f"indices must lie from 0 to {len(self) - 1}")
         return zip(ascending, self._listing.read(ascending), strict=True)
+
+
+def fingerprint(item: Source | InputError) -> int | None:
+    """None for an item that is empty or cannot be read."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:8]) if (content := _content(item)) else None
 
 
 def _content(item: Source | InputError) -> bytes | None:

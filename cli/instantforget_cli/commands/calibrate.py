@@ -33,7 +33,7 @@ def calibrate(
         Option(metavar="SPEC", help="A trusted encoder for flagged inputs: hf:facebook/dinov2-small."),
     ] = None,
     seed: Annotated[int, Option(min=0, help="For the split.")] = 0,
-    engine: Engine = "eager",
+    engine: Engine = "auto",
 ) -> None:
     """Fit the defence on clean images, and write a bundle."""
     import instantforget_calibration

@@ -1,6 +1,7 @@
 """Catches a broken graph. Small shifts in a gate's scores are for `instantforget.witnesses` to judge."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -8,12 +9,23 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from instantforget.engines.base import Engine
-from instantforget.errors import EngineError
+from instantforget.errors import EngineError, InstantForgetError
 
 # 16-bit arithmetic moves outputs by a percent or two; a broken graph moves them by far more.
 TOLERANCE = 0.1
 
 
+@contextmanager
+def blaming_the_engine() -> Iterator[None]:
+    try:
+        yield
+    except InstantForgetError:
+        raise
+    except Exception as error:  # a converter raises whatever it meets in a user's model
+        raise EngineError(str(error).strip()) from error
+
+
+@blaming_the_engine()
 def try_out(engine: Engine, inputs: NDArray[Any]) -> list[Tensor]:
     """The first input goes alone and the rest together, since an engine has other code for each."""
     return [torch.cat(parts) for parts in zip(engine(inputs[:1]), engine(inputs[1:]), strict=True)]

@@ -6,7 +6,7 @@ import os
 import stat
 import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -40,26 +40,23 @@ class CacheEntry:
     model: str
     """Stands for the weights and settings, as a bundle's digest does."""
 
-    def read(self) -> dict[str, bytes] | None:
-        try:
-            self._check_private()
-            with zipfile.ZipFile(self._path) as archive:
-                files = {name: archive.read(name) for name in archive.namelist()}
-        except Exception as error:  # zipfile raises almost anything on a damaged file
-            log.debug("No cached graph at %s: %s", self._path, error)
-            return None
+    def read(self) -> dict[str, bytes]:
+        """Raises if there is no sound entry."""
+        self._check_private()
+        with zipfile.ZipFile(self._path) as archive:
+            files = {name: archive.read(name) for name in archive.namelist()}
         with suppress(OSError):
             os.utime(self._path)
         return files
 
-    def write(self, files: Mapping[str, bytes]) -> None:
-        size = sum(map(len, files.values()))
-        if size > MOST_BYTES:
-            return
+    def write(self, make_files: Callable[[], Mapping[str, bytes]]) -> None:
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             self._check_private()
-            self._evict(MOST_BYTES - size)
+            files = make_files()
+            if (room := MOST_BYTES - sum(map(len, files.values()))) < 0:
+                return
+            self._evict(room)
             # Renamed into place, so that no reader or other writer meets half of it.
             descriptor, draft = tempfile.mkstemp(prefix=PREFIX, dir=self.folder)
             try:
@@ -69,7 +66,7 @@ class CacheEntry:
                 Path(draft).replace(self._path)
             finally:
                 Path(draft).unlink(missing_ok=True)
-        except OSError as error:
+        except (OSError, RuntimeError) as error:  # OpenVINO reports a full disk as the second
             log.info("The graph is not cached, so the next start converts it again: %s", error)
 
     @property

@@ -4,18 +4,17 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property, partial
-from typing import Any
 
 import torch
 from torch import nn
 
-from instantforget.engines.agreement import check_agreement, try_out
+from instantforget.engines.agreement import blaming_the_engine, check_agreement, try_out
 from instantforget.engines.base import Engine
 from instantforget.engines.cache import CacheEntry
 from instantforget.engines.cuda import CudaEngine
 from instantforget.engines.eager import EagerEngine
 from instantforget.engines.probes import probe_inputs
-from instantforget.errors import EngineError, InstantForgetError
+from instantforget.errors import EngineError
 from instantforget.images import Preprocessing
 
 ENGINES = ("auto", "openvino", "openvino-float32", "cuda", "eager")
@@ -72,13 +71,11 @@ class Program:
         if name not in ENGINES:
             raise EngineError(f"unknown engine {name!r}; choose from {', '.join(ENGINES)}")
         reasons: list[str] = []
-        for candidate in self._candidates(name, check, threads, lanes):
+        for candidate in self._candidates(name, threads, lanes):
             try:
-                engine = candidate()
-            except Exception as error:  # a converter raises whatever it meets in a user's model
-                if isinstance(error, InstantForgetError) and not isinstance(error, EngineError):
-                    raise
-                reasons.append(str(error).strip())
+                engine = candidate(check)
+            except EngineError as error:
+                reasons.append(str(error))
                 continue
             if reasons:
                 log.warning("Running on %s. A faster engine failed: %s", engine.description, reasons[-1])
@@ -91,43 +88,36 @@ class Program:
     def _pipeline(self) -> nn.Module:
         return nn.Sequential(self.preprocessing.normalizer(), self._build()).eval()
 
-    def _candidates(
-        self, name: str, check: Check, threads: int | None, lanes: int
-    ) -> Iterator[Callable[[], Engine]]:
-        def checked(engine: Engine) -> Engine:
-            check(engine)
-            return engine
-
+    def _candidates(self, name: str, threads: int | None, lanes: int) -> Iterator[Callable[[Check], Engine]]:
         if name == "cuda" or (name == "auto" and torch.cuda.is_available()):
-            yield lambda: checked(CudaEngine(self._pipeline))
+            yield partial(_checked, lambda: CudaEngine(self._pipeline, self.preprocessing))
         elif name != "eager":
-            yield from self._on_openvino(name, checked, threads, lanes)
+            yield from self._on_openvino(name, threads, lanes)
         if name in ("auto", "eager"):
-            yield lambda: checked(self.eager)
+            yield partial(_checked, lambda: self.eager)
 
-    def _on_openvino(
-        self, name: str, checked: Callable[[Engine], Engine], threads: int | None, lanes: int
-    ) -> Iterator[Callable[[], Engine]]:
+    def _on_openvino(self, name: str, threads: int | None, lanes: int) -> Iterator[Callable[[Check], Engine]]:
         from instantforget.engines import openvino
 
         converted = cache(lambda: openvino.convert(self._pipeline, probe_inputs(self.preprocessing, 2)))
 
-        def start(bfloat16: bool) -> Engine:
-            def on(graph: Any) -> Engine:
-                return checked(
-                    openvino.OpenVinoEngine(graph, bfloat16=bfloat16, threads=threads, lanes=lanes)
-                )
-
-            if self._cached and (files := self._cached.read()):
-                with suppress(Exception):  # Only a fresh graph may condemn an engine.
-                    graph = openvino.from_files(files)
-                    del files
-                    return on(graph)
-            engine = on(converted())
-            if self._cached:
-                self._cached.write(openvino.to_files(converted()))
+        def start(bfloat16: bool, check: Check) -> Engine:
+            on = partial(openvino.OpenVinoEngine, bfloat16=bfloat16, threads=threads, lanes=lanes)
+            if entry := self._cached:
+                with suppress(EngineError):  # Only a fresh graph may condemn an engine.
+                    return _checked(lambda: on(openvino.from_files(entry.read())), check)
+            engine = _checked(lambda: on(converted()), check)
+            if entry:
+                entry.write(lambda: openvino.to_files(converted()))
             return engine
 
         if name != "openvino-float32" and openvino.has_bfloat16():
             yield partial(start, True)
         yield partial(start, False)
+
+
+def _checked(build: Callable[[], Engine], check: Check) -> Engine:
+    with blaming_the_engine():
+        engine = build()
+    check(engine)
+    return engine

@@ -22,7 +22,7 @@ class CudaEngine:
     full_batch = 64
     description = "torch, float16, cuda"
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, preprocessing: object) -> None:
         if not torch.cuda.is_available():
             raise EngineError("torch finds no CUDA device")
         self._module = copy.deepcopy(module).cuda()
