@@ -38,8 +38,11 @@ def create_app(settings: Settings) -> FastAPI:
         app.include_router(routes.router)
     for kind in ANSWERED_ERRORS:
         app.add_exception_handler(kind, answer_error)
-    hot = {PREDICT: predict.predict, inference_protocol.INFER: inference_protocol.infer}
-    app.add_middleware(Shortcut, routes=[Route(path, call, methods=["POST"]) for path, call in hot.items()])
+    hot = [
+        Route(PREDICT, predict.predict, methods=["POST"]),
+        Route(inference_protocol.INFER, inference_protocol.infer, methods=["POST"]),
+    ]
+    app.add_middleware(Shortcut, routes=hot)
     app.add_middleware(Envelope, service=service)
     app.openapi()["components"]["schemas"] |= inference_protocol.SCHEMAS
     return app

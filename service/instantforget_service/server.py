@@ -9,6 +9,7 @@ import socket
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -23,6 +24,7 @@ from instantforget_service.app import create_app
 from instantforget_service.errors import ConfigurationError
 from instantforget_service.logs import configure_logs
 from instantforget_service.metrics.scrape import MULTIPROCESS_FOLDER
+from instantforget_service.serving.engine_process import engine_process
 from instantforget_service.serving.pool import return_memory
 from instantforget_service.settings import Settings
 
@@ -53,7 +55,8 @@ def _run_workers(settings: Settings) -> None:
             os.environ["INSTANTFORGET_ADMIN_TOKEN"] = settings.admin_token.get_secret_value()
         config = _config(f"{__name__}:worker_app", settings)
         supervisor = Multiprocess(config, sockets=[config.bind_socket()])
-        supervisor.run()
+        with engine_process(settings) if settings.uses_engine_process else nullcontext():
+            supervisor.run()
     if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
         raise ConfigurationError("a worker could not start; the log above says why")
 

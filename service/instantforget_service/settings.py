@@ -25,6 +25,8 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     workers: int = Field(1, ge=1)
+    shared_engine: bool = False
+    """With several workers, run the models in one further process instead of in each."""
     state: str = Field(DEFAULT_STATE, repr=False)
     """A folder, or a redis:// URL that replicas share."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -67,6 +69,10 @@ class Settings(BaseSettings):
     @property
     def audit_folder(self) -> Path:
         return self.audit_results or Path(DEFAULT_STATE if self.uses_redis else self.state, "audits")
+
+    @property
+    def uses_engine_process(self) -> bool:
+        return self.shared_engine and self.workers > 1
 
     @property
     def uses_redis(self) -> bool:

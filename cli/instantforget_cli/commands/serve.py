@@ -20,6 +20,9 @@ def serve(
     engine: Annotated[str | None, Option(help=ENGINE_HELP)] = None,
     trust_code: Annotated[bool, Option("--trust-code", help="Run the model code in the bundles.")] = False,
     workers: Annotated[int | None, Option(help="Processes.")] = None,
+    shared_engine: Annotated[
+        bool, Option("--shared-engine", help="The workers feed one engine process, as suits a GPU.")
+    ] = False,
     keys: Annotated[
         Path | None, Option(help="The file that 'keys add' wrote. Callers then need a key.")
     ] = None,

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from instantforget.engines import MOST_LANES, default_cache, probe_inputs
 from instantforget_service.errors import EngineFailed, Overloaded, Unavailable
 from instantforget_service.metrics import Metrics
 from instantforget_service.serving.batcher import Batcher
+from instantforget_service.serving.remote import RemotePredictor
 from instantforget_service.settings import Settings
 
 Input = NDArray[Any]
@@ -28,13 +30,14 @@ class ServedModel:
     """Built in the loader's thread, since compiling takes seconds; then used from the event loop alone."""
 
     def __init__(
-        self, name: str, bundle: Bundle, settings: Settings, metrics: Metrics, loader: Executor
+        self, name: str, path: Path, bundle: Bundle, settings: Settings, metrics: Metrics, loader: Executor
     ) -> None:
         self.name = name
         self.bundle = bundle
         self.ready = True
         self.requests = 0
         """Under way; a replaced model closes when this reaches 0."""
+        self._path = path
         self._settings = settings
         self._metrics = metrics
         self._loader = loader
@@ -112,22 +115,19 @@ class ServedModel:
         inputs, predictions = zip(*rows, strict=True)
         return self.predictor.refer(np.stack(inputs), predictions)
 
-    def _start(self) -> Predictor:
-        settings = self._settings
-        predictor = Predictor(
-            self.bundle,
-            engine=settings.engine,
-            threads=settings.cores,
-            lanes=MOST_LANES,
-            cache=default_cache(),
+    def _start(self) -> Predictor | RemotePredictor:
+        predictor = (
+            RemotePredictor(self.bundle, self._path)
+            if self._settings.uses_engine_process
+            else local_predictor(self.bundle, self._settings)
         )
-        _exercise(predictor)
+        exercise(predictor)
         return predictor
 
     async def _recover(self) -> None:
         """One bad batch is survived. An engine that also fails a probe is rebuilt, with readiness off."""
         try:
-            await asyncio.to_thread(_exercise, self.predictor)
+            await asyncio.to_thread(exercise, self.predictor)
         except Exception:
             self.ready = False
         while not self.ready:
@@ -140,6 +140,12 @@ class ServedModel:
                 await asyncio.sleep(RECOVERY_PAUSE_SECONDS)
 
 
-def _exercise(predictor: Predictor) -> None:
+def local_predictor(bundle: Bundle, settings: Settings) -> Predictor:
+    return Predictor(
+        bundle, engine=settings.engine, threads=settings.cores, lanes=MOST_LANES, cache=default_cache()
+    )
+
+
+def exercise(predictor: Predictor | RemotePredictor) -> None:
     inputs = probe_inputs(predictor.preprocessing, 1)
     predictor.refer(inputs, predictor.screen(inputs, [Policy()]))

@@ -82,7 +82,7 @@ class ModelPool:
         return Bundle.load(self.paths[name], trust_code=self._settings.trust_code, lazy=True)
 
     def _serve(self, name: str, bundle: Bundle) -> ServedModel:
-        model = ServedModel(name, bundle, self._settings, self._metrics, self._loader)
+        model = ServedModel(name, self.paths[name], bundle, self._settings, self._metrics, self._loader)
         facts = {"model": name, "engine": model.predictor.engine.description, "digest": bundle.digest}
         log.info("Model loaded", extra={"facts": facts})
         return model
