@@ -93,7 +93,10 @@ def _awaitable(
     describe: Callable[Arguments, Call[Result]],
 ) -> Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, Result]]:
     async def method(self: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        call = await asyncio.to_thread(describe, *args, **kwargs)  # it may read and encode images
+        if args and isinstance(args[0], bytes):
+            call = describe(*args, **kwargs)
+        else:  # It may read and encode images.
+            call = await asyncio.to_thread(describe, *args, **kwargs)
         for attempt in itertools.count():
             with self._reaching():
                 response = await self._http.request(call.method, call.path, **call.options)
