@@ -19,7 +19,7 @@ TrustCode = Annotated[
     bool,
     typer.Option("--trust-code", envvar="INSTANTFORGET_TRUST_CODE", help="Run the model code in the bundle."),
 ]
-ENGINE_HELP = "auto, openvino, openvino-float32, cuda or eager."
+ENGINE_HELP = "auto, openvino, openvino-float32, cuda, cuda-jpeg or eager."
 Engine = Annotated[str, typer.Option(envvar="INSTANTFORGET_ENGINE", help=ENGINE_HELP)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Url = Annotated[str, typer.Option(envvar="INSTANTFORGET_URL", help="The running server.")]

@@ -1,6 +1,7 @@
 """A bundle on an engine: images in, answers out. The CLI, `evaluate` and the server all go through it."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from io import IOBase
@@ -17,8 +18,10 @@ from instantforget.bundle import Bundle
 from instantforget.corrections.referee import joint_answer
 from instantforget.engines import Engine, Program
 from instantforget.engines.cache import CacheEntry
-from instantforget.guard import ENFORCE, Policy, decide
-from instantforget.images import Source
+from instantforget.engines.device_jpeg import DeviceJpeg
+from instantforget.guard import ENFORCE, Assessment, Policy, decide
+from instantforget.images import DEFAULT_MAX_PIXELS, Source
+from instantforget.images.files import Spend
 from instantforget.witnesses import Promise, Witnesses
 
 
@@ -72,6 +75,9 @@ class Predictor:
         """
         self.bundle = bundle
         self.preprocessing = bundle.manifest.preprocessing
+        self._promise = Promise(
+            bundle.clean_scores, bundle.manifest.fpr, bundle.manifest.report.fpr_bound_exact
+        )
 
         def program(role: str, build: Callable[[], Any]) -> Program:
             entry = (
@@ -81,14 +87,17 @@ class Predictor:
 
         assessor = program("assessor", lambda: bundle.guard.assessor)
         self.engine = assessor.start(engine, partial(self._check, assessor), threads=threads, lanes=lanes)
+        self._jpeg = DeviceJpeg(self.preprocessing, "cuda", self._compare) if engine == "cuda-jpeg" else None
         self._referee = None
         if bundle.manifest.referee is not None:
             referee = program("referee", lambda: bundle.referee)
             self._referee = referee.start(engine, referee.check_against_eager, threads=threads)
 
+    def _compare(self, batch: NDArray[Any], usual: NDArray[Any]) -> None:
+        self._promise.check(Assessment(*self.engine(batch)), Assessment(*self.engine(usual)))
+
     def _check(self, program: Program, engine: Engine) -> None:
-        manifest = self.bundle.manifest
-        promise = Promise(self.bundle.clean_scores, manifest.fpr, manifest.report.fpr_bound_exact)
+        promise = self._promise
         if witnesses := Witnesses.stored_in(self.bundle.tensors):
             witnesses.check(engine, promise)
         elif engine is not program.eager:  # Without witnesses, float32 stands for calibration's engine.
@@ -103,11 +112,32 @@ class Predictor:
     ) -> list[Prediction]:
         """Answers files, bytes, PIL images or arrays, in order. An array may hold a batch."""
         several = [sources] if _is_one_source(sources) else sources
-        inputs = (row for source in several for row in self.preprocessing.prepare_all(source))  # type: ignore[union-attr,arg-type]
+        inputs = (row for source in several for row in self.prepare_all(source))  # type: ignore[union-attr,arg-type]
         predictions: list[Prediction] = []
         while batch := list(islice(inputs, batch_size)):
             predictions += self.answer(np.stack(batch), policy)
         return predictions
+
+    def prepare_all(
+        self,
+        source: Source,
+        *,
+        max_pixels: int = DEFAULT_MAX_PIXELS,
+        max_inputs: int | None = None,
+        spend: Spend | None = None,
+    ) -> list[NDArray[Any]]:
+        """`Preprocessing.prepare_all`, except that the `cuda-jpeg` engine takes the files that suit it."""
+        if self._jpeg and isinstance(source, bytes) and (max_inputs is None or max_inputs > 0):
+            pixels = self._jpeg.pixels(source)
+            if pixels and pixels <= max_pixels:
+                if spend:
+                    spend(pixels)
+                    spend = None
+                with suppress(RuntimeError):  # The ordinary decoder reads it, or says what is wrong.
+                    return [self._jpeg.prepare(source)]
+        return self.preprocessing.prepare_all(
+            source, max_pixels=max_pixels, max_inputs=max_inputs, spend=spend
+        )
 
     def answer(self, batch: NDArray[Any], policy: Policy = ENFORCE) -> list[Prediction]:
         """Answers stacked prepared inputs: `screen`, then `refer` for the corrected rows."""

@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from instantforget import Bundle, Predictor
@@ -10,6 +11,7 @@ from instantforget.errors import CalibrationRefused, DataError
 from instantforget_calibration import calibrate, evaluate
 from instantforget_calibration.checks import check_accuracy
 from instantforget_calibration.moments import Moments
+from instantforget_calibration.passes import suitable_engine
 from instantforget_calibration.split import distinct, split
 
 
@@ -56,13 +58,21 @@ def test_duplicates_and_unreadable_files_are_left_out_and_counted(classifier, im
     folder = shutil.copytree(images, tmp_path / "images")
     for file in sorted(folder.glob("3/*.png"))[:5]:
         shutil.copy(file, file.with_stem(f"{file.stem} copy"))
+    for file in sorted(folder.glob("5/*.png"))[:20]:
+        Image.open(file).save(file.with_suffix(".bmp"))
     (folder / "4" / "broken.png").write_bytes(b"\x89PNG and no more")
 
     report = calibrate(classifier, folder, method="paper").manifest.report
 
-    assert (report.duplicates, report.unreadable) == (5, 1)
+    assert (report.duplicates, report.unreadable) == (25, 1)
     assert report.images["fit"] + report.images["threshold"] == 800
     assert "4/broken.png" in caplog.text
+
+
+def test_auto_compiles_only_a_job_that_repays_it(classifier):
+    assert suitable_engine("auto", classifier, 800) == "eager"
+    assert suitable_engine("auto", classifier, 100_000) == "auto"
+    assert suitable_engine("openvino", classifier, 800) == "openvino"
 
 
 def test_too_few_images_are_refused_with_the_number_needed(classifier, images):

@@ -99,7 +99,9 @@ class Doubling(nn.Module):
 
 def test_batches_side_by_side_each_get_their_own_outputs():
     engine = start_engine(Doubling(), VECTORS, "openvino-float32", lanes=2)
-    batches = [np.full((1 + number % 5, 4), number, np.float32) for number in range(500)]
+    batches = [np.full((1 + number % 23, 4), number, np.float32) for number in range(500)]
+    for batch in batches:
+        batch += np.arange(len(batch))[:, None] / 32
 
     with ThreadPoolExecutor(6) as threads:
         outputs = list(threads.map(engine, batches))

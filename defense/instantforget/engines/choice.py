@@ -8,16 +8,16 @@ from functools import cache, cached_property, partial
 import torch
 from torch import nn
 
+from instantforget.engines import cuda
 from instantforget.engines.agreement import blaming_the_engine, check_agreement, try_out
 from instantforget.engines.base import Engine
 from instantforget.engines.cache import CacheEntry
-from instantforget.engines.cuda import CudaEngine
 from instantforget.engines.eager import EagerEngine
 from instantforget.engines.probes import probe_inputs
 from instantforget.errors import EngineError
 from instantforget.images import Preprocessing
 
-ENGINES = ("auto", "openvino", "openvino-float32", "cuda", "eager")
+ENGINES = ("auto", "openvino", "openvino-float32", "cuda", "cuda-jpeg", "eager")
 MOST_LANES = 4
 PROBES = 5
 
@@ -89,8 +89,9 @@ class Program:
         return nn.Sequential(self.preprocessing.normalizer(), self._build()).eval()
 
     def _candidates(self, name: str, threads: int | None, lanes: int) -> Iterator[Callable[[Check], Engine]]:
-        if name == "cuda" or (name == "auto" and torch.cuda.is_available()):
-            yield partial(_checked, lambda: CudaEngine(self._pipeline, self.preprocessing))
+        if name in ("cuda", "cuda-jpeg") or (name == "auto" and torch.cuda.is_available()):
+            yield partial(_checked, lambda: cuda.graph_engine(self._pipeline, self.preprocessing))
+            yield partial(_checked, lambda: cuda.SteppingEngine(self._pipeline))
         elif name != "eager":
             yield from self._on_openvino(name, threads, lanes)
         if name in ("auto", "eager"):

@@ -18,7 +18,7 @@ INTO_PYTHON = {
 _one_at_a_time = threading.Lock()
 
 
-class _NoReadingOfValues(TorchFunctionMode):
+class NoReadingOfValues(TorchFunctionMode):
     """A trace keeps only the branch that its example took, and would be silently wrong on the other."""
 
     def __torch_function__(
@@ -31,7 +31,7 @@ class _NoReadingOfValues(TorchFunctionMode):
 
 @torch.no_grad()
 def trace(module: nn.Module, example: Tensor) -> Any:
-    with _NoReadingOfValues():
+    with NoReadingOfValues():
         module(example)
     # Traces go into a global registry that is never emptied, so each reload would leak one.
     registry = torch.jit._state

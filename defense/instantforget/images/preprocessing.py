@@ -89,6 +89,16 @@ class Preprocessing(BaseModel):
             return [self._from_array(np.asarray(item), max_pixels) for item in batch]
         return [self._from_file(content, max_pixels, spend)]
 
+    def placement(self, size: tuple[int, int]) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The width and height that a picture of this `size` is scaled to, and the crop's left and top."""
+        height, width, _ = self.input_shape
+        if isinstance(self.resize, int):
+            across, down = (self.resize * side // min(size) for side in size)
+        else:
+            down, across = self.resize or (height, width)
+        to_pixel = round if self.crop_rounding == "nearest" else int
+        return (across, down), (to_pixel((across - width) / 2), to_pixel((down - height) / 2))
+
     def normalizer(self) -> nn.Module:
         """Stacked prepared inputs to the model's float32 input (NCHW for images)."""
         return Normalizer(self.mean, self.std, images=self.shape is None)
@@ -137,19 +147,14 @@ class Preprocessing(BaseModel):
     def _fit(self, image: Image.Image) -> np.ndarray:
         height, width, _ = shape = self.input_shape
         if self.resize is not None:
-            image = self._scale_and_crop(image, self.resize)
+            image = self._scale_and_crop(image)
         elif image.size != (width, height):
             image = resizing.resize(image, (width, height), self.interpolation)
         return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
 
-    def _scale_and_crop(self, image: Image.Image, resize: int | tuple[int, int]) -> Image.Image:
+    def _scale_and_crop(self, image: Image.Image) -> Image.Image:
         height, width, _ = self.input_shape
-        if isinstance(resize, int):
-            scaled_width, scaled_height = (resize * side // min(image.size) for side in image.size)
-        else:
-            scaled_height, scaled_width = resize
-        to_pixel = round if self.crop_rounding == "nearest" else int
-        left, top = to_pixel((scaled_width - width) / 2), to_pixel((scaled_height - height) / 2)
+        (scaled_width, scaled_height), (left, top) = self.placement(image.size)
         if scaled_width * scaled_height <= _MAX_UNCROPPED_AREA * width * height:
             scaled = resizing.resize(image, (scaled_width, scaled_height), self.interpolation)
             return scaled.crop((left, top, left + width, top + height))

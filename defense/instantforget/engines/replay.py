@@ -1,0 +1,104 @@
+"""Runs a module by replaying recordings of it, one for each batch size. `cuda.py` supplies the device."""
+
+import math
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from instantforget.engines.tracing import NoReadingOfValues
+from instantforget.images import Preprocessing
+
+SIZES = 1, 2, 4, 8, 16, 24, 32, 48, 64
+"""A batch is padded to the next of these."""
+MOST_VALUES_A_BATCH = 64 * 3 * 256**2
+
+
+class Recording(NamedTuple):
+    replay: Callable[[], None]
+    outputs: Sequence[Tensor]
+    """Each replay fills these again. A replay of another recording may spoil them."""
+
+
+class Device(Protocol):
+    name: str
+
+    def on_host(self, like: Tensor) -> Tensor:
+        """A buffer that the device can copy to and from while the host goes on."""
+
+    def record(self, step: Callable[[], Sequence[Tensor]]) -> Recording: ...
+
+    def enqueue(self, work: Callable[[], None]) -> Callable[[], None]:
+        """The device does this after all earlier work. Returns a function that waits for it."""
+
+
+@dataclass(frozen=True)
+class _Lane:
+    inputs: Tensor
+    outputs: Sequence[Tensor]
+
+
+class ReplayEngine:
+    """While the device runs one lane's batch, the other lane prepares its own and queues it."""
+
+    lanes = 2
+
+    def __init__(
+        self,
+        step: Callable[[Tensor], Sequence[Tensor]],
+        preprocessing: Preprocessing,
+        device: Device,
+        *,
+        description: str,
+    ) -> None:
+        shape, dtype = preprocessing.input_shape, torch.float32 if preprocessing.shape else torch.uint8
+        sizes = [size for size in SIZES if size == 1 or size * math.prod(shape) <= MOST_VALUES_A_BATCH]
+        self.description, self.full_batch = description, sizes[-1]
+        # A recording holds addresses only, so the weights and the input must be kept alive here.
+        self._device, self._step = device, step
+        self._inputs = torch.zeros(self.full_batch, *shape, dtype=dtype, device=device.name)
+        with NoReadingOfValues():
+            step(self._inputs[:1])
+        # The largest first, so that the others fit in its memory.
+        recordings = {size: device.record(partial(step, self._inputs[:size])) for size in reversed(sizes)}
+        self._recordings = {
+            rows: recordings[next(size for size in sizes if size >= rows)]
+            for rows in range(1, self.full_batch + 1)
+        }
+        self._free: queue.SimpleQueue[_Lane] = queue.SimpleQueue()
+        for _ in range(self.lanes):
+            outputs = [device.on_host(output) for output in recordings[self.full_batch].outputs]
+            self._free.put(_Lane(device.on_host(self._inputs), outputs))
+        self._in_turn = threading.Lock()
+
+    def __call__(self, batch: NDArray[Any]) -> Sequence[Tensor]:
+        lane = self._free.get()
+        try:
+            starts = range(0, len(batch), self.full_batch)
+            pieces = [self._run(lane, batch[start : start + self.full_batch]) for start in starts]
+        finally:
+            self._free.put(lane)
+        return pieces[0] if len(pieces) == 1 else [torch.cat(each) for each in zip(*pieces, strict=True)]
+
+    def _run(self, lane: _Lane, piece: NDArray[Any]) -> list[Tensor]:
+        rows = len(piece)
+        recording = self._recordings[rows]
+        lane.inputs.numpy()[:rows] = piece
+
+        def work() -> None:
+            # The padding is whatever an earlier batch left. Rows do not mix, and its outputs stay behind.
+            self._inputs[:rows].copy_(lane.inputs[:rows], non_blocking=True)
+            recording.replay()
+            for target, output in zip(lane.outputs, recording.outputs, strict=True):
+                target[:rows].copy_(output[:rows], non_blocking=True)
+
+        with self._in_turn:
+            wait = self._device.enqueue(work)
+        wait()
+        return [output[:rows].clone() for output in lane.outputs]
