@@ -37,10 +37,14 @@ class LocalServer:
 def local_server(
     *arguments: object, folder: Path, environment: Mapping[str, str] | None = None
 ) -> Iterator[LocalServer]:
-    """Yields once the server is ready. `folder` takes its log and, unless told otherwise, its state."""
+    """Yields once the server is ready. `folder` takes its log and, by default, its state and cache."""
     port = free_port()
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("INSTANTFORGET_")}
-    own = {"INSTANTFORGET_ADMIN_TOKEN": secrets.token_urlsafe(), "INSTANTFORGET_STATE": str(folder / "state")}
+    own = {
+        "INSTANTFORGET_ADMIN_TOKEN": secrets.token_urlsafe(),
+        "INSTANTFORGET_STATE": str(folder / "state"),
+        "INSTANTFORGET_CACHE": os.environ.get("INSTANTFORGET_CACHE") or str(folder / "cache"),
+    }
     variables = {**inherited, **own, **(environment or {})}
     command = [sys.executable, "-m", "instantforget_cli", "serve", "--port", str(port), *map(str, arguments)]
     log = folder / f"server-{port}.log"
