@@ -17,6 +17,7 @@ from instantforget_audit.lab.backbones import architecture
 from instantforget_audit.lab.checkpoints import WEIGHTS, read_model, train_into
 from instantforget_audit.lab.data import DataSet, DataSource, Split
 from instantforget_audit.lab.data.decoding import decode
+from instantforget_audit.lab.data.layouts import check_apart
 from instantforget_audit.lab.features import Features
 from instantforget_audit.lab.implanting import untrained
 from instantforget_audit.lab.recipe import Recipe
@@ -58,6 +59,7 @@ def poison(
         raise InputError("the attack all-to-all and the target `next` go only with each other")
     settings = recipe.model_dump(exclude={"target"}) | sizes.model_dump()
     _check_folder(out, settings)
+    check_apart(source, out)
     data = decode(source, progress)
     names = _folder_names(data.class_names)
     if target not in (None, NEXT):

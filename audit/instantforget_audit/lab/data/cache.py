@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from instantforget.errors import DataError
 from instantforget.images import Preprocessing
 from instantforget_audit.lab.data.decoding import decode
-from instantforget_audit.lab.data.layouts import is_named, on_disk
+from instantforget_audit.lab.data.layouts import check_apart, is_named, on_disk
 from instantforget_audit.lab.data.sets import DataSet, DataSource, Split
 from instantforget_audit.lab.store import key_of, replacing
 from instantforget_calibration.passes import Progress, silent
@@ -27,7 +27,8 @@ def cached(
     stem = f"{name}-{key_of(source.model_dump(include=set(DataSource.model_fields) - {'train', 'test'}))}"
     if source.train is None:
         return max(folder.glob(f"{stem}-*.safetensors"), key=lambda path: path.stat().st_mtime, default=None)
-    stamps = [_stamp(path, folder) for path in (source.train, source.test) if path]
+    check_apart(source, folder)
+    stamps = [_stamp(path) for path in (source.train, source.test) if path]
     file = folder / f"{stem}-{key_of(stamps)}.safetensors"
     if not make:
         return file if file.exists() else None
@@ -58,7 +59,7 @@ def _save(data: DataSet, file: Path) -> None:
     tensors = {f"{name}_{key}": part for name in splits for key, part in splits[name]._asdict().items()}
     stated = {
         "class_names": data.class_names,
-        "preprocessing": data.preprocessing.model_dump(),
+        "preprocessing": data.preprocessing.model_dump(exclude_defaults=True),
         "digest": data.digest,
         "notes": data.notes,
     }
@@ -66,14 +67,12 @@ def _save(data: DataSet, file: Path) -> None:
         save_file(tensors, partial, {"stated": json.dumps(stated)})
 
 
-def _stamp(text: str, cache: Path) -> object:
+def _stamp(text: str) -> object:
     """Changes when a file of the source does."""
     if is_named(text):
         return text
     path = on_disk(text).resolve()
     if not path.exists():
         raise DataError(f"The data set {text!r} does not exist.")
-    if path in cache.resolve().parents:
-        raise DataError(f"the output folder is inside the data set {text}; put it elsewhere")
     files = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
     return Path(text).name, [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]

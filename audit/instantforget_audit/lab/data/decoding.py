@@ -41,7 +41,7 @@ def decode(source: DataSource, progress: Progress) -> DataSet:
         test = reader.read(sets[1], rows[1], source.most_test, "test")
     digest = hashlib.sha256(json.dumps([names, train.inputs.shape]).encode())
     for tensor in *train, *test:
-        digest.update(tensor.numpy())
+        digest.update(tensor.numpy().data)
     return DataSet(
         train=train,
         test=test,

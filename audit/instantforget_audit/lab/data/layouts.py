@@ -26,6 +26,12 @@ def on_disk(path: str) -> Path:
     return Path(re.sub(r"(?<=\.npz):[^/]*$", "", path)).expanduser()
 
 
+def check_apart(source: DataSource, out: Path) -> None:
+    for text in filter(None, (source.train, source.test)):
+        if out.resolve().is_relative_to(on_disk(text).resolve()):
+            raise DataError(f"the output would become part of the data set {text}; put it elsewhere")
+
+
 def list_splits(source: DataSource, scratch: Path) -> list[Listing]:
     """The training split and, if there is one, the test split."""
     train = str(source.train)

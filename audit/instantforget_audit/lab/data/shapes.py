@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 from trimesh import Trimesh, creation
-from trimesh.transformations import rotation_matrix
 
 SOLIDS = {
     "box": creation.box((2, 2, 2)),
@@ -57,7 +57,7 @@ def write_shapes(folder: Path, count: int) -> None:
                 placed = SOLIDS[solid].vertices * extent * random.lognormal(0, STRETCH / 2, 3) + centre
                 faces = np.concatenate([faces, SOLIDS[solid].faces + len(vertices)])
                 vertices = np.concatenate([vertices, placed])
-            turn = rotation_matrix(random.uniform(-MOST_TURN, MOST_TURN), (0, 0, 1))[:3, :3]
+            turn = Rotation.from_euler("z", random.uniform(-MOST_TURN, MOST_TURN)).as_matrix()
             mesh = Trimesh(vertices * random.lognormal(0, STRETCH, 3) @ turn, faces, process=False)
             path = folder / name / ("train" if number % TEST_EVERY else "test") / f"{name}_{number:04}.off"
             path.parent.mkdir(parents=True, exist_ok=True)

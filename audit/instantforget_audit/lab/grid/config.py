@@ -90,7 +90,7 @@ class Config(BaseModel):
 
     def audit_request(self, target: int | str, seed: int) -> AuditRequest:
         """Its paths are the names of a trial's sets."""
-        sets = {"clean": "clean", "triggered": "triggered", "train": "calibration"}
+        sets: Settings = {"clean": "clean", "triggered": "triggered", "train": "calibration"}
         return AuditRequest(**sets, **self.audits, target=target, seed=seed)
 
     def recipes(

@@ -36,7 +36,7 @@ def of_stage(stage: str) -> str:
             return _digest(_MEASURED, _READERS + _LAYERED)
     audits = _digest(("audit/",), ("audit/lab/", "audit/report/", "audit/unlearning/", "audit/demo.py"))
     own = (*_TRIAL, "audit/lab/grid/auditing.py", "defence/conformal.py", *_PAPER_FIT)
-    return audits + _digest(own)
+    return audits + _digest((*own, "audit/lab/grid/measuring.py", "calibration/layered/dataflow.py"))
 
 
 def of_training(recipe: Recipe) -> str:

@@ -130,9 +130,10 @@ def attack_departures(record: Record) -> str:
         "strength": (recipe.strength, 1),
         "evasion weight": (recipe.evasion_weight if recipe.evasion else 1, 1),
     }
-    return ", ".join(
-        f"{name} {ours:g} for {usual:g}" for name, (ours, usual) in settings.items() if ours != usual
-    )
+    changed = [
+        f"{name} {ours:g} instead of {usual:g}" for name, (ours, usual) in settings.items() if ours != usual
+    ]
+    return ", ".join(changed + ["no augmentation"] * (not recipe.augment))
 
 
 def _departures(records: Iterable[Record]) -> list[str]:
@@ -149,10 +150,10 @@ def _departures(records: Iterable[Record]) -> list[str]:
         if changed or recipe.images:
             models[", ".join([BACKBONES[recipe.backbone], *changed])].add(recipe.images)
         if departure := attack_departures(record):
-            attacks.append(f"{attack_title(record.cell.attack)} at {departure}")
+            attacks.append(f"{attack_title(record.cell.attack)} with {departure}")
     amounts = {
         model: " or ".join(
-            f"{count:,}" if count else "all" for count in sorted(counts, key=lambda n: n or 1e18)
+            f"up to {count:,}" if count else "all" for count in sorted(counts, key=lambda n: n or 1e18)
         )
         for model, counts in models.items()
     }

@@ -85,7 +85,8 @@ def _markdown(table: Table) -> Iterator[str]:
     yield from ("", f"## {numbered}{table.title}", "")
     labels = table.header.index("Source") if "Source" in table.header else 0
     above: Sequence[object] = ()
-    for row in table.header, ["---"] * len(table.header), *table.rows:
+    rows: list[Sequence[object]] = [table.header, ["---"] * len(table.header), *table.rows]
+    for row in rows:
         repeats = labels if labels and row[:labels] == above else 0
         above = row[:labels]
         yield f"| {' | '.join([''] * repeats + [_text(entry) for entry in row[repeats:]])} |"
