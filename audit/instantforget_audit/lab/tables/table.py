@@ -133,7 +133,7 @@ def attack_departures(record: Record) -> str:
     changed = [
         f"{name} {ours:g} instead of {usual:g}" for name, (ours, usual) in settings.items() if ours != usual
     ]
-    return ", ".join(changed + ["no augmentation"] * (not recipe.augment))
+    return ", ".join(changed)
 
 
 def _departures(records: Iterable[Record]) -> list[str]:
@@ -147,6 +147,7 @@ def _departures(records: Iterable[Record]) -> list[str]:
             if getattr(recipe, name) != Recipe.model_fields[name].default
         ]
         changed += ["fine-tuned from a clean model"] * record.cell.fine_tune
+        changed += ["without augmentation"] * (not recipe.augment)
         if changed or recipe.images:
             models[", ".join([BACKBONES[recipe.backbone], *changed])].add(recipe.images)
         if departure := attack_departures(record):
