@@ -45,6 +45,8 @@ def serve(settings: Settings) -> None:
 
 
 def _run_workers(settings: Settings) -> None:
+    if settings.shared_engine and settings.engine == "cuda-jpeg":
+        raise ConfigurationError("with --shared-engine the workers decode on the CPU; use --engine cuda")
     for bundle in settings.bundles:
         read_manifest(bundle)  # to refuse a bad one once, and before the port opens
     with tempfile.TemporaryDirectory(prefix="instantforget-metrics-") as metrics_folder:

@@ -101,7 +101,8 @@ class Service:
         model.reserve(reserved := 1)
         model.requests += 1
         try:
-            decoded = await self._decoder.decode(uploads, model.predictor.preprocessing)
+            predictor = model.predictor
+            decoded = await self._decoder.decode(uploads, predictor.preprocessing, predictor.prepare_all)
             if len(decoded) > 1:
                 model.release(reserved)
                 reserved = 0
@@ -110,7 +111,7 @@ class Service:
             inputs = [each.prepared for each in decoded]
             stream = self.stream(stream_name)
             predictions = await model.screen(inputs, stream.policy)
-            if model.predictor.has_referee:
+            if predictor.has_referee:
                 model.release(reserved)
                 reserved = 0
                 await model.refer(inputs, predictions)

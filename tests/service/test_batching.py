@@ -90,6 +90,29 @@ def test_a_cancelled_caller_does_not_disturb_its_batch():
     assert asyncio.run(scenario()) == [[0, 20], [2, 22], [6, 26]]
 
 
+def test_a_second_lane_starts_only_for_a_quarter_of_a_batch_and_no_row_is_left_behind():
+    go, sizes = threading.Event(), []
+
+    def echo(rows):
+        sizes.append(len(rows))
+        assert go.wait(60)
+        return rows
+
+    async def scenario():
+        batcher, calls = Batcher(echo, max_batch=16, lanes=2), []
+        for arrivals, started in (1, [1]), (3, [1]), (3, [1, 4]):
+            calls += [asyncio.create_task(batcher.submit([len(calls) + n])) for n in range(arrivals)]
+            await asyncio.sleep(0.05)
+            await asyncio.to_thread(eventually, lambda started=started: sizes == started, 5)
+        go.set()
+        results = await asyncio.gather(*calls)
+        batcher.close()
+        return results
+
+    assert asyncio.run(scenario()) == [[row] for row in range(7)]
+    assert sizes == [1, 4, 2]
+
+
 def test_a_slow_referee_holds_up_no_unflagged_input(serve_here, callers, clean, triggered):
     server, go, seen = serve_here(max_queue=2), threading.Event(), []
 

@@ -28,8 +28,9 @@ def inflating():
 
 def decode(uploads, side=32, **settings):
     decoder = Decoder(Settings(bundles=["unused"], **settings))
+    steps = Preprocessing(size=(side, side))
     try:
-        return asyncio.run(decoder.decode(uploads, Preprocessing(size=(side, side))))
+        return asyncio.run(decoder.decode(uploads, steps, steps.prepare_all))
     finally:
         decoder.close()
 

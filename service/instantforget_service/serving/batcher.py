@@ -1,4 +1,4 @@
-"""Dynamic batching: a free engine takes whatever is waiting, and never waits for more."""
+"""Dynamic batching: an idle engine takes what is waiting, and never waits for more."""
 
 import asyncio
 import threading
@@ -18,11 +18,17 @@ class _Job(Generic[Row, Result]):
 
 
 class Batcher(Generic[Row, Result]):
-    """Runs `process` in `lanes` threads on rows from many callers. Its owner bounds how many wait."""
+    """Runs `process` in `lanes` threads on rows from many callers. Its owner bounds how many wait.
+
+    Several lanes deal in quarters of a full batch. Otherwise each would snatch the first row to arrive, and
+    they would slow each other down with batches too small to be efficient.
+    """
 
     def __init__(self, process: Callable[[list[Row]], list[Result]], *, max_batch: int, lanes: int) -> None:
         self._process = process
         self._max_batch = max_batch
+        self._quarter = max(1, max_batch // 4) if lanes > 1 else 1
+        self._waiting_rows = self._busy_lanes = 0
         self._jobs: deque[_Job[Row, Result]] = deque()
         self._arrival = threading.Condition()
         self._closed = self._waking = False
@@ -34,7 +40,9 @@ class Batcher(Generic[Row, Result]):
         results: list[Result] = []
         for start in range(0, len(rows), self._max_batch):
             job: _Job[Row, Result] = _Job(rows[start : start + self._max_batch], asyncio.Future())
-            self._jobs.append(job)
+            with self._arrival:
+                self._jobs.append(job)
+                self._waiting_rows += len(job.rows)
             if not self._waking:
                 # After this turn of the event loop, so that requests which came together stay together.
                 self._waking = True
@@ -45,7 +53,11 @@ class Batcher(Generic[Row, Result]):
     def _wake(self) -> None:
         self._waking = False
         with self._arrival:
-            self._arrival.notify()
+            if self._worth_a_lane():
+                self._arrival.notify()
+
+    def _worth_a_lane(self) -> bool:
+        return self._waiting_rows >= (self._quarter if self._busy_lanes else 1)
 
     def close(self) -> None:
         """The threads end once the queue is empty."""
@@ -60,16 +72,22 @@ class Batcher(Generic[Row, Result]):
                 outcome = self._process([row for job in jobs for row in job.rows])
             except Exception as error:  # handed to this batch's callers; the lane lives on
                 outcome = error
+            with self._arrival:
+                self._busy_lanes -= 1
             jobs[0].future.get_loop().call_soon_threadsafe(_deliver, jobs, outcome)
 
     def _next_batch(self) -> list[_Job[Row, Result]]:
         with self._arrival:
-            self._arrival.wait_for(lambda: self._jobs or self._closed)
-            jobs, room = [], self._max_batch
-            while self._jobs and len(self._jobs[0].rows) <= room:
+            self._arrival.wait_for(lambda: self._worth_a_lane() or self._closed)
+            most = min(self._max_batch, self._waiting_rows // self._quarter * self._quarter or self._quarter)
+            jobs: list[_Job[Row, Result]] = []
+            taken = 0
+            while self._jobs and (not jobs or taken + len(self._jobs[0].rows) <= most):
                 jobs.append(self._jobs.popleft())
-                room -= len(jobs[-1].rows)
-            if self._jobs:
+                taken += len(jobs[-1].rows)
+            self._waiting_rows -= taken
+            self._busy_lanes += 1
+            if self._worth_a_lane():
                 self._arrival.notify()
             return jobs
 

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +18,8 @@ from instantforget_service.settings import Settings
 
 Upload = bytes | NDArray[Any]
 """An image file, a .npy file or an array. The last two may hold a batch."""
+Prepare = Callable[..., list[NDArray[Any]]]
+"""Like `Preprocessing.prepare_all`."""
 MOST_DECODERS = 16
 LIGHT_BYTES, LIGHT_PIXELS = 16 << 10, 128 * 128
 """So little is parsed and decoded sooner than a thread is woken and heard from."""
@@ -47,13 +49,16 @@ class Decoder:
         self._light_settings = settings.model_copy(update=light)
         self._threads = deferential_threads(min(max(4, settings.cores), MOST_DECODERS), "decoder")
 
-    async def decode(self, uploads: Iterable[Upload], preprocessing: Preprocessing) -> list[Decoded]:
-        """A generator is iterated in the thread, which keeps its parsing off the event loop."""
+    async def decode(
+        self, uploads: Iterable[Upload], preprocessing: Preprocessing, prepare: Prepare
+    ) -> list[Decoded]:
+        """The thread iterates `uploads`, which keeps a generator's parsing off the event loop, and uses
+        `prepare`, which may wait for a device."""
         if isinstance(uploads, list) and len(uploads) == 1 and _looks_light(uploads[0], preprocessing):
             with suppress(TooLarge):  # from its header: a few bytes can hold a huge picture
-                return _decode(uploads, preprocessing, self._light_settings)
+                return _decode(uploads, preprocessing.prepare_all, self._light_settings)
         return await asyncio.get_running_loop().run_in_executor(
-            self._threads, _decode, uploads, preprocessing, self._settings
+            self._threads, _decode, uploads, prepare, self._settings
         )
 
     def close(self) -> None:
@@ -70,7 +75,7 @@ def _looks_light(upload: Upload, preprocessing: Preprocessing) -> bool:
     return upload.startswith((JPEG, NPY)) or (upload.startswith(PNG) and not INFLATING_CHUNK.search(upload))
 
 
-def _decode(uploads: Iterable[Upload], preprocessing: Preprocessing, settings: Settings) -> list[Decoded]:
+def _decode(uploads: Iterable[Upload], prepare: Prepare, settings: Settings) -> list[Decoded]:
     limit = settings.max_images
     decoded: list[Decoded] = []
     pixels = 0
@@ -86,7 +91,7 @@ def _decode(uploads: Iterable[Upload], preprocessing: Preprocessing, settings: S
         if len(decoded) == limit:
             raise TooLarge(f"a request may hold at most {limit} images")
         try:
-            rows = preprocessing.prepare_all(
+            rows = prepare(
                 upload, max_pixels=settings.max_pixels, max_inputs=limit - len(decoded), spend=spend
             )
         except InputTooLarge as error:
