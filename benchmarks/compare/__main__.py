@@ -27,8 +27,8 @@ def options() -> argparse.Namespace:
     parser.add_argument("--servers", nargs="+", choices=plan.CONTENDERS, default=list(plan.CONTENDERS))
     parser.add_argument("--device", choices=plan.ENGINES, default="cpu")
     parser.add_argument("--workers", type=int, default=1, help="our front-end processes")
-    parser.add_argument("--seconds", type=float, default=1.2, help="a trial's least; double under load")
-    parser.add_argument("--rounds", type=int, help="by default 3 where there is a target, and 1 elsewhere")
+    parser.add_argument("--seconds", type=float, default=1.5, help="a trial's least; double under load")
+    parser.add_argument("--rounds", type=int, help="by default several where there is a target")
     parser.add_argument("--folder", type=Path, default=Path("build/compare"), help="for bundles and results")
     parser.add_argument(
         "--peer-python", default=sys.executable, help="one that has the peers and this project"
@@ -66,11 +66,10 @@ def main(given: argparse.Namespace) -> None:
 def tune(bench: Bench, given: argparse.Namespace, record: Results) -> None:
     models = [WORKLOADS[name].model for name in given.workloads]
     for model in dict.fromkeys(map(tuning.TUNED_AS.get, models, models)):
-        peers = [peer for peer in PEERS if peer in given.servers]
-        bench.run([tuning.search(model, peer, None, given.device) for peer in peers], record)
-        if plan.LENT in given.servers and (best := tuning.best(record, model, 64, peer=None, engine=False)):
-            engine = plan.ENGINES[given.device][0]
-            bench.run([tuning.search(model, best.server, engine, given.device)], record)
+        rivals = [(peer, None) for peer in PEERS if peer in given.servers]
+        if plan.LENT in given.servers:
+            rivals.append((tuning.LEANEST, plan.ENGINES[given.device][0]))
+        bench.run([tuning.search(model, *rival, given.device) for rival in rivals], record)
 
 
 if __name__ == "__main__":

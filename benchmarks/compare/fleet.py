@@ -52,6 +52,7 @@ class Server:
             }
             command = [sys.executable, "-m", "instantforget_cli", "serve", launch.bundle]
             command += [f"--{name}={value}" for name, value in flags.items()]
+            command += ["--shared-engine"] * (launch.device == "cuda")
         else:
             command = [peer_python, "-m", f"benchmarks.compare.peers.{PEERS[setup.server]}"]
         unwanted = "INSTANTFORGET_", "OMP_", "OTEL_", "MOSEC_", "BENTOML_"

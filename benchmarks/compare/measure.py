@@ -133,8 +133,6 @@ def _result(trial: Trial, engine: str, tally: Tally, megabytes: float) -> Result
 
 def _announce(result: Result) -> None:
     trial, setup = result.trial, result.trial.setup
-    print(
-        f"{time.strftime('%X')} {trial.workload}, {setup.server} ({setup.engine or 'eager'}; {setup.describe()}), "
-        f"{trial.body}, {trial.connections}: {result.per_second:.1f}/s, p50 {result.p50_ms:.2f} ms",
-        file=sys.stderr,
-    )
+    server = f"{setup.server} ({result.engine}; {setup.describe()})"
+    figures = f"{result.per_second:.1f}/s, p50 {result.p50_ms:.2f} ms"
+    print(f"{trial.workload}, {server}, {trial.body}, {trial.connections}: {figures}", file=sys.stderr)

@@ -5,7 +5,7 @@ from benchmarks.compare.bodies import BODIES, FILE, NATIVE
 from benchmarks.compare.fleet import BenchmarkError
 from benchmarks.compare.launch import OURS, PEERS, Setup
 from benchmarks.compare.results import BARE, Results, Trial
-from benchmarks.compare.workloads import WORKLOADS
+from benchmarks.compare.workloads import WORKLOADS, Workload
 
 FLOAT32, LENT = "ours-float32", "peer-with-our-engine"
 CONTENDERS = ("ours", FLOAT32, *PEERS, LENT, "bare-engine")
@@ -19,21 +19,23 @@ def stages(
 ) -> list[list[Trial]]:
     """For each model a stage of lone requests, then one under load, since peers are set up for each."""
 
-    def setup(contender: str, model: str, connections: int) -> Setup:
+    def setup(contender: str, workload: Workload, connections: int) -> Setup:
         default, float32 = ENGINES[device]
         own = {
             "ours": Setup(OURS, default, workers),
             FLOAT32: Setup(OURS, float32, workers),
             "bare-engine": Setup(BARE, default),
         }
-        peer = None if contender == LENT else contender
-        if found := own.get(contender) or tuning.best(record, model, connections, peer=peer, engine=not peer):
+        peer, lent = (tuning.LEANEST, True) if contender == LENT else (contender, False)
+        if found := own.get(contender) or tuning.best(record, workload, connections, peer=peer, engine=lent):
             return found
-        raise BenchmarkError(f"{contender} has no settings for {model} on {device}: run with --tune first")
+        raise BenchmarkError(
+            f"{contender} has no settings for {workload.model} on {device}: run with --tune first"
+        )
 
     def trials(name: str, connections: int) -> list[Trial]:
         workload = WORKLOADS[name]
-        setups = [setup(contender, workload.model, connections) for contender in contenders]
+        setups = [setup(contender, workload, connections) for contender in contenders]
         # The servers take turns, so that a slow spell of the machine falls on all.
         planned = [
             Trial(name, each, NATIVE.get(each.server, FILE), connections, turn)
@@ -42,7 +44,7 @@ def stages(
             if not (each.server == BARE and connections == 8)
         ]
         if workload.every_body and "ours" in contenders and connections != 8:
-            ours = setup("ours", workload.model, connections)
+            ours = setup("ours", workload, connections)
             planned += [Trial(name, ours, body, connections) for body in BODIES if body != FILE]
         return planned
 

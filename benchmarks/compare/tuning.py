@@ -1,11 +1,15 @@
 """The search for each peer's best workers, batch size and wait."""
 
 from benchmarks.compare.bodies import NATIVE
-from benchmarks.compare.launch import PEERS, Setup, cores
-from benchmarks.compare.results import Result, Results, Trial
+from benchmarks.compare.launch import Setup, cores
+from benchmarks.compare.results import Results, Trial
+from benchmarks.compare.workloads import Workload
+from benchmarks.workload import TWELVE_MEGAPIXELS
 
 TUNED_AS = {"vit": "resnet50"}
 """ViT takes ResNet-50's settings: on a CPU neither gains from large batches."""
+LEANEST = "mosec"
+"""Around the same engine, peers differ only in overhead, and this one's is by far the least."""
 MOST_WORKERS = 4
 
 
@@ -38,15 +42,18 @@ def search(model: str, peer: str, engine: str | None, device: str) -> list[Trial
     ]
 
 
-def best(record: Results, model: str, connections: int, *, peer: str | None, engine: bool) -> Setup | None:
-    """The best settings on record of `peer`, or of any: the quickest alone, or the fastest under load."""
-    tried: list[Result] = [
+def best(record: Results, workload: Workload, connections: int, *, peer: str, engine: bool) -> Setup | None:
+    """The peer's best settings on record: the quickest alone, or the fastest under load."""
+    tried = [
         result
         for result in record
-        if result.trial.workload == TUNED_AS.get(model, model)
-        and result.trial.setup.server in ([peer] if peer else PEERS)
-        and bool(result.trial.setup.engine) == engine
+        if result.trial.workload == TUNED_AS.get(workload.model, workload.model)
+        and (result.trial.setup.server, bool(result.trial.setup.engine)) == (peer, engine)
         and (result.trial.connections == 1) == (connections == 1)
     ]
+    if (
+        workload.size == TWELVE_MEGAPIXELS
+    ):  # Decoding is most of the work, and one worker does it on one core.
+        tried = [result for result in tried if result.trial.setup.workers > 1] or tried
     merit = (lambda result: -result.p50_ms) if connections == 1 else (lambda result: result.per_second)
     return max(tried, key=merit).trial.setup if tried else None
