@@ -2,8 +2,8 @@
 
 import asyncio
 import zlib
+from collections.abc import Mapping
 
-from starlette.datastructures import Headers
 from starlette.types import Message, Receive
 
 from instantforget_service.errors import (
@@ -29,7 +29,7 @@ class BodyReader:
     """Stands in for ASGI's `receive`. Nothing is read until a route asks, so refusals come before uploads."""
 
     def __init__(
-        self, receive: Receive, headers: Headers, *, limit: int, timeout: float, budget: Budget
+        self, receive: Receive, headers: Mapping[str, str], *, limit: int, timeout: float, budget: Budget
     ) -> None:
         self._receive = receive
         self._headers = headers

@@ -8,7 +8,6 @@ from http import HTTPStatus
 
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -66,11 +65,15 @@ class Envelope:
             scope["endpoint"] = self
             return await _response(scope, Overloaded(QUEUE_FULL))(scope, receive, send_with_id)
 
+        # Read once, since Starlette searches the list for each. Of two with one name, the first counts.
+        scope["header_values"] = {
+            name.decode("latin-1"): value.decode("latin-1") for name, value in reversed(scope["headers"])
+        }
         takes_images = IMAGE_ROUTES.fullmatch(scope["path"].removeprefix(scope.get("root_path", "")))
         limit = self._settings.max_body_bytes if takes_images else SMALL_BODY_BYTES
         body = BodyReader(
             receive,
-            Headers(scope=scope),
+            scope["header_values"],
             limit=limit,
             timeout=self._settings.body_timeout,
             budget=self._budget,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Literal
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
@@ -65,6 +66,8 @@ class Metrics:
             registry=self.registry,
             multiprocess_mode="livesum",
         )
+        # Finding a series by its labels takes several times as long as counting in it.
+        self._requests_of, self._latency_of = cache(self.requests.labels), cache(self.latency.labels)
 
     def stream(self, model: str, name: str, *, configured: bool) -> "StreamSeries":
         """Callers choose names, so past a fixed number the ones that nobody configured share a label."""
@@ -81,9 +84,9 @@ class Metrics:
         self.batch_time.labels(model).observe(seconds)
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
-        self.requests.labels(route, status).inc()
+        self._requests_of(route, status).inc()
         if status < 400:
-            self.latency.labels(route).observe(seconds)
+            self._latency_of(route).observe(seconds)
 
 
 class StreamSeries:
@@ -98,6 +101,7 @@ class StreamSeries:
         self._flagged = metrics.flagged.labels(*labels)
         self._corrected = metrics.corrected.labels(*labels)
         self._abstained = metrics.abstained.labels(*labels)
+        self._scored_as = cache(partial(metrics.scored_by_class.labels, *labels))
         self._score = metrics.score.labels(*labels)
         self._p_value = metrics.p_value.labels(*labels)
 
@@ -108,14 +112,14 @@ class StreamSeries:
         if not stream.scored:
             return
         for prediction in predictions:
-            labels = *self._labels, class_name(prediction.original_label)
-            self._metrics.scored_by_class.labels(*labels).inc()
+            name = class_name(prediction.original_label)
+            self._scored_as(name).inc()
             self._p_value.observe(prediction.p_value)
             if math.isfinite(prediction.score):
                 self._score.observe(prediction.score)
             if prediction.flagged:
                 self._flagged.inc()
-                self._metrics.flagged_by_class.labels(*labels).inc()
+                self._metrics.flagged_by_class.labels(*self._labels, name).inc()
                 self._corrected.inc(prediction.corrected)
                 self._abstained.inc(prediction.label is None)
         if stream.trusted:

@@ -18,8 +18,17 @@ def service_of(request: Request) -> Service:
     return cast(Service, request.app.state.service)
 
 
+def header(request: Request, name: str) -> str | None:
+    return cast(dict[str, str], request.scope["header_values"]).get(name.lower())
+
+
+async def body_of(request: Request) -> bytes:
+    """The envelope hands it over in one piece."""
+    return cast(bytes, (await request.receive())["body"])
+
+
 def caller_of(request: Request) -> Caller:
-    return service_of(request).access.identify(request.headers.get("authorization"))
+    return service_of(request).access.identify(header(request, "authorization"))
 
 
 def requiring(permission: Permission) -> Any:
@@ -34,7 +43,7 @@ def requiring(permission: Permission) -> Any:
 
 
 async def _admin(request: Request, caller: Annotated[Caller, requiring("admin")]) -> Actor:
-    user = request.headers.get("x-actor", "")[:100] or None
+    user = (header(request, "x-actor") or "")[:100] or None
     return Actor(credential=caller.name, user=user, address=request.client.host if request.client else None)
 
 

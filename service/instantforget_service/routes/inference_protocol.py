@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from instantforget_service.errors import Forbidden, NotFound, Unavailable
 from instantforget_service.http import tensors
-from instantforget_service.routes.context import BEARER, caller_of, service_of
+from instantforget_service.routes.context import BEARER, body_of, caller_of, header, service_of
 from instantforget_service.service import Answered
 from instantforget_service.serving.model import ServedModel
 from instantforget_service.serving.uploads import LIGHT_BYTES
@@ -88,9 +88,9 @@ async def infer(request: Request, name: str) -> Response:
     """The `stream` parameter chooses the stream. `parameters.feedback_id` in the reply is for feedback."""
     service, caller = service_of(request), caller_of(request)
     _model(request, name).check_room()
-    body = await request.body()
+    body = await body_of(request)
     parse = partial(
-        tensors.read_request, body, request.headers.get(tensors.HEADER_LENGTH), service.settings.max_images
+        tensors.read_request, body, header(request, tensors.HEADER_LENGTH), service.settings.max_images
     )
     message, uploads = parse() if len(body) <= LIGHT_BYTES else await asyncio.to_thread(parse)
     asked = (message.parameters or {}).get("stream", request.query_params.get("stream"))

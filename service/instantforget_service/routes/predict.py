@@ -9,7 +9,7 @@ from instantforget_service.errors import BadRequest
 from instantforget_service.feedback import Feedback, FeedbackResult, take_feedback
 from instantforget_service.http.formats import Base64Images, uploads_in
 from instantforget_service.names import NAME_PATTERN
-from instantforget_service.routes.context import caller_of, requiring, service_of
+from instantforget_service.routes.context import body_of, caller_of, header, requiring, service_of
 from instantforget_service.serving.uploads import LIGHT_BYTES
 
 router = APIRouter(tags=["predict"])
@@ -57,13 +57,14 @@ DESCRIPTION = {
 @router.post("/v1/predict", response_model=Answer, openapi_extra=DESCRIPTION)
 async def predict(request: Request) -> Response:
     """Classify an image file, multipart files, base64 images in JSON, or a .npy array."""
-    service, query = service_of(request), request.query_params
+    service = service_of(request)
+    query = dict(request.query_params) if request.scope["query_string"] else {}
     stream = caller_of(request).stream(query.get("stream"))
     if query.keys() - {"stream", "model"}:
         raise BadRequest("the only query parameters are stream and model")
     service.models.get(query.get("model")).check_room()
-    body = await request.body()
-    uploads = uploads_in(body, request.headers.get("content-type", ""), service.settings.max_images)
+    body = await body_of(request)
+    uploads = uploads_in(body, header(request, "content-type") or "", service.settings.max_images)
     answered = await service.predict(
         list(uploads) if len(body) <= LIGHT_BYTES else uploads,
         model_name=query.get("model"),
