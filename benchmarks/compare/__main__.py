@@ -27,7 +27,7 @@ def options() -> argparse.Namespace:
     parser.add_argument("--servers", nargs="+", choices=plan.CONTENDERS, default=list(plan.CONTENDERS))
     parser.add_argument("--device", choices=plan.ENGINES, default="cpu")
     parser.add_argument("--workers", type=int, default=1, help="our front-end processes")
-    parser.add_argument("--seconds", type=float, default=1.5, help="a trial's least; double under load")
+    parser.add_argument("--seconds", type=float, default=1.2, help="a trial's least; double under load")
     parser.add_argument("--rounds", type=int, help="by default several where there is a target")
     parser.add_argument("--folder", type=Path, default=Path("build/compare"), help="for bundles and results")
     parser.add_argument(

@@ -61,7 +61,7 @@ def targets(table: Medians) -> list[Sequence[str]]:
             if name in MOST_LATENCY:
                 side, met = ("most", ratio <= bound) if connections == 1 else ("least", ratio >= bound)
                 verdict = f"at {side} {bound:.2f}: {'met' if met else 'missed'}"
-            rows.append((workload.title, what, f"{ratio:.2f}", verdict))
+            rows.append((workload.title, what, f"{ratio:.3f}" if verdict else f"{ratio:.2f}", verdict))
     return rows
 
 

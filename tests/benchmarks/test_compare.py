@@ -41,10 +41,10 @@ def test_ratios_take_the_median_round_and_the_best_peer_of_each_measure():
     results += [result(Setup("mosec", "openvino"), 64, 800.0), result(Setup(BARE, "openvino"), 64, 1100.0)]
 
     assert [row[2:] for row in report.targets(report.medians(results))] == [
-        ("2.93", "at least 3.00: missed"),
-        ("0.25", "at most 0.33: met"),
-        ("1.10", "at least 1.00: met"),
-        ("0.80", "at least 0.85: missed"),
+        ("2.933", "at least 3.00: missed"),
+        ("0.250", "at most 0.33: met"),
+        ("1.100", "at least 1.00: met"),
+        ("0.800", "at least 0.85: missed"),
     ]
     assert "| mosec | float32 | 1.00 (9.0, 18.0) |  | 300 (1.00, 2.00) | 500 |" in report.markdown(results)
 

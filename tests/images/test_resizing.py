@@ -1,9 +1,12 @@
+from typing import get_args
+
 import numpy as np
 import pytest
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from instantforget.images import Preprocessing
+from instantforget.images.preprocessing import Interpolation
 
 
 def mosaic(width, height):
@@ -25,9 +28,18 @@ def test_a_large_picture_is_resized_as_pillow_does_to_within_a_level(mode, inter
     assert gaps.mean() < 0.01
 
 
-def test_a_picture_of_four_megapixels_is_resized_exactly_as_pillow_does():
-    picture = mosaic(2000, 2000)
+def test_a_large_picture_is_cropped_where_a_small_one_is():
+    picture = mosaic(2700, 1500)
+    expected = picture.resize((180, 100), Image.Resampling.BILINEAR).crop((50, 10, 130, 90))
 
-    prepared = Preprocessing(size=(224, 224), interpolation="bicubic").prepare(picture)
+    assert np.abs(Preprocessing(size=(80, 80), resize=100).prepare(picture).astype(int) - expected).max() <= 1
 
-    np.testing.assert_array_equal(prepared, picture.resize((224, 224), Image.Resampling.BICUBIC))
+
+@pytest.mark.parametrize("interpolation", get_args(Interpolation))
+@pytest.mark.parametrize("size", [(2000, 2000), (500, 375), (375, 500), (31, 20)])
+def test_up_to_four_megapixels_the_result_is_exactly_pillows(size, interpolation):
+    picture, steps = mosaic(*size), Preprocessing(size=(56, 56), resize=64, interpolation=interpolation)
+    scaled, (left, top) = steps.placement(size)
+    expected = picture.resize(scaled, Image.Resampling[interpolation.upper()])
+
+    np.testing.assert_array_equal(steps.prepare(picture), expected.crop((left, top, left + 56, top + 56)))

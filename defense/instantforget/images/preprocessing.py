@@ -156,8 +156,8 @@ class Preprocessing(BaseModel):
         height, width, _ = self.input_shape
         (scaled_width, scaled_height), (left, top) = self.placement(image.size)
         if scaled_width * scaled_height <= _MAX_UNCROPPED_AREA * width * height:
-            scaled = resizing.resize(image, (scaled_width, scaled_height), self.interpolation)
-            return scaled.crop((left, top, left + width, top + height))
+            crop = left, top, left + width, top + height
+            return resizing.resize(image, (scaled_width, scaled_height), self.interpolation, crop)
         box = (
             left * image.width / scaled_width,
             top * image.height / scaled_height,
