@@ -18,7 +18,8 @@ class Moments:
         added, total = len(features), self.count + len(features)
         batch_mean = features.mean(0)
         centred, shift = features - batch_mean, batch_mean - self.mean
-        self.scatter.addmm_(centred.T, centred).addr_(shift, shift, alpha=self.count * added / total)
+        rows = torch.cat([centred, shift[None] * (self.count * added / total) ** 0.5])
+        self.scatter.addmm_(rows.T, rows)
         self.mean += shift * added / total
         self.count = total
         self.class_counts += labels.bincount(minlength=len(self.class_counts))
