@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageChops, ImageFilter
 from safetensors.torch import save_file
 
-from benchmarks.measuring import MEAN, STD, shared_folder
+from benchmarks.measuring import CIFAR, MEAN, STD, shared_folder
 from instantforget import load_classifier
 from instantforget.models import Classifier
 from instantforget.models.cifar import CifarResNet18
@@ -58,10 +58,11 @@ def cifar_resnet(folder: Path, width: int) -> Classifier:
     """Speed does not depend on what the weights mean, so they are random."""
     torch.manual_seed(0)
     module = CifarResNet18(width=width)
-    torch.nn.init.zeros_(module.linear.bias)
-    with torch.no_grad():  # Fits the batch norms, without which every image gets the same class.
-        for _ in range(8):
-            module(torch.nn.functional.interpolate(torch.randn(16, 3, 4, 4), 32, mode="bilinear"))
+    images = CIFAR.normalizer()(torch.from_numpy(np.stack([CIFAR.prepare(jpeg) for jpeg in cifar_jpegs(64)])))
+    # Without these two steps nearly every image gets the same class.
+    torch.optim.swa_utils.update_bn([images], module)
+    with torch.no_grad():
+        module.linear.bias -= module.eval()(images).mean(0)
     save_file(module.state_dict(), weights := folder / "weights.safetensors")
     return load_classifier(
         "builtin:cifar-resnet18", weights=weights, arguments={"width": width}, size=32, mean=MEAN, std=STD
