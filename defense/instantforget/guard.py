@@ -89,7 +89,7 @@ class Guard(nn.Module):
     @torch.no_grad()
     def forward(self, inputs: Tensor, policy: Policy | Sequence[Policy] = ENFORCE) -> Verdict[Tensor]:
         policies = [policy] * len(inputs) if isinstance(policy, Policy) else policy
-        assessment = (column.numpy(force=True) for column in self.assessor(inputs))
+        assessment = (column.float().numpy(force=True) for column in self.assessor(inputs))
         verdict = decide(*assessment, policies=policies, clean_scores=self.clean_scores, fpr=self.fpr)
         return Verdict(*(torch.from_numpy(column).to(inputs.device) for column in verdict))
 

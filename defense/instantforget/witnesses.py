@@ -23,6 +23,8 @@ from instantforget.images import Preprocessing
 
 CANDIDATES = 48
 WITNESSES = 16
+# In units of the way from the median clean score to the threshold. Past this, errors count as proportions.
+FAR = 10
 INPUTS = "witness_inputs"
 COLUMNS = "witness_logits", "witness_score", "witness_corrected_logits"
 
@@ -51,8 +53,13 @@ class Promise:
         )
         if not given.score.isfinite().all():
             raise EngineError("its scores are not finite")
+        median = self.clean_scores.threshold(0.5)
+        reach = FAR * (self.threshold - median)
+        remoteness = ((expected.score - median) / reach).clamp(min=1) if reach > 0 else 1
         # Where a near-tie goes to the other class, the score rightly jumps.
-        errors = (given.score - expected.score)[given.logits.argmax(1) == expected.logits.argmax(1)]
+        errors = ((given.score - expected.score) / remoteness)[
+            given.logits.argmax(1) == expected.logits.argmax(1)
+        ]
         if 2 * len(errors) < len(given.score):
             raise EngineError("it predicts other classes than were expected")
         # A fall counts as much as a rise: it would let triggers through.

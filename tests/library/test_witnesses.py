@@ -80,6 +80,14 @@ def test_the_line_is_where_the_fpr_would_pass_its_bound(errors, kept):
             promise.check(given, expected)
 
 
+def test_a_huge_score_may_be_rounded_but_not_rescaled():
+    promise, expected = normal_promise(2000), Assessment(torch.eye(16), torch.full([16], 1e6), torch.eye(16))
+
+    promise.check(expected._replace(score=expected.score * 1.002), expected)
+    with pytest.raises(EngineError, match="past its bound"):
+        promise.check(expected._replace(score=expected.score * 1.02), expected)
+
+
 def test_a_near_tie_is_forgiven_but_not_a_nan_or_a_wrong_correction():
     promise, logits = normal_promise(), torch.tensor([[5, 4.99, 0]]).repeat(16, 1)
     expected = Assessment(logits, torch.zeros(16), torch.tensor([[-1e4, 3, 0]]).repeat(16, 1))
@@ -105,7 +113,7 @@ def test_a_named_engine_is_refused_with_the_cause(bundle, skewed_bfloat16, monke
     skewed = openvino.OpenVinoEngine
     monkeypatch.setattr(openvino, "OpenVinoEngine", lambda module, **_: skewed(module, bfloat16=True))
 
-    with pytest.raises(EngineError, match=r"openvino-float32 engine .* off by 3 .* past its bound"):
+    with pytest.raises(EngineError, match=r"openvino-float32 engine .* off by .* past its bound"):
         Predictor(bundle, engine="openvino-float32")
 
 
