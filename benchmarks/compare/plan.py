@@ -43,7 +43,7 @@ def stages(
             for each in setups
             if not (each.server == BARE and connections == 8)
         ]
-        if workload.every_body and "ours" in contenders and connections != 8:
+        if workload.every_body and "ours" in contenders:
             ours = setup("ours", workload, connections)
             planned += [Trial(name, ours, body, connections) for body in BODIES if body != FILE]
         return planned

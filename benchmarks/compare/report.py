@@ -74,11 +74,15 @@ def markdown(results: Iterable[Result]) -> str:
             header = "Server", "Precision", *columns, "MB", "Settings under load"
             parts += [f"### {workload.title}", _table(header, rows)]
     if names := [name for name in WORKLOADS if any(key[0] == name and key[2] for key in table)]:
-        header = "Body", *(f"{WORKLOADS[name].title}: {count}" for name in names for count in (1, 64))
+        header = "Body", *(f"{WORKLOADS[name].title}: {count}" for name in names for count in (1, 8, 64))
         rows = [
             (
                 body,
-                *(_cell(table.get((name, OURS, key), {}).get(count)) for name in names for count in (1, 64)),
+                *(
+                    _cell(table.get((name, OURS, key), {}).get(count))
+                    for name in names
+                    for count in (1, 8, 64)
+                ),
             )
             for body, key in zip(BODIES, (None, *BODIES[1:]), strict=True)
         ]
