@@ -37,6 +37,11 @@ def _brighten(image: Image.Image, random: np.random.Generator) -> Image.Image:
     return image.point(lambda level: min(255, round(1.15 * level)))
 
 
+def _grain(image: Image.Image, random: np.random.Generator) -> Image.Image:
+    pixels = np.asarray(image)
+    return Image.fromarray(random.normal(pixels, 2).round().clip(0, 255).astype(np.uint8))
+
+
 def _noise(like: Image.Image, size: tuple[int, int], random: np.random.Generator) -> Image.Image:
     return Image.frombytes(like.mode, size, random.bytes(size[0] * size[1] * len(like.getbands())))
 
@@ -53,7 +58,12 @@ def _overlay(image: Image.Image, random: np.random.Generator) -> Image.Image:
     return Image.blend(image, _noise(image, image.size, random), 0.2)
 
 
-HARMLESS: dict[str, Change] = {"JPEG quality 75": _jpeg, "slight blur": _blur, "15% brighter": _brighten}
+HARMLESS: dict[str, Change] = {
+    "JPEG quality 75": _jpeg,
+    "slight blur": _blur,
+    "15% brighter": _brighten,
+    "slight grain": _grain,
+}
 TAMPERING: dict[str, Change] = {"a random patch": _patch, "20% noise overlay": _overlay}
 
 

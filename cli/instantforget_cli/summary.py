@@ -38,7 +38,10 @@ def _method(manifest: "Manifest") -> Iterator[tuple[str, str]]:
         yield "Method", method.name
     else:
         yield "Method", f"{method.name}, with the {method.correction} correction"
-        yield "Taps", ", ".join(str(view.site) for view in method.views if view.statistic == "mean")
+        yield (
+            "Taps",
+            ", ".join(str(view.site) for view in method.views if view.statistic in ("mean", "texture")),
+        )
     if manifest.referee and manifest.referee.model:
         yield "Referee", manifest.referee.model.spec
 

@@ -12,11 +12,12 @@ import torch
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
+from instantforget.gates.texture import band_energies
 from instantforget.observer import Observer
 
 Side = Literal["input", "output"]
 Layout = Literal["channels_first", "channels_last", "sequence_first"]
-Statistic = Literal["mean", "peak", "grid"]
+Statistic = Literal["mean", "peak", "texture", "grid"]
 
 # Before a transformer's patches come a class token and perhaps a distillation token, or four registers.
 LEADING_TOKENS = 1, 2, 5
@@ -40,11 +41,13 @@ class View(BaseModel, frozen=True, extra="forbid"):
     site: Site
     layout: Layout
     statistic: Statistic
-    """Each channel's mean, its peak, or its means over a coarse grid."""
+    """Each channel's mean, its peak, or its means over a coarse grid; or an input image's bands."""
     cells: PositiveInt = 1
     """The grid's side."""
 
     def summarise(self, activations: Tensor) -> Tensor:
+        if self.statistic == "texture":
+            return band_energies(activations)
         if activations.dim() == 2:
             return activations.clone()  # The model may go on to change it in place.
         if self.layout == "sequence_first":

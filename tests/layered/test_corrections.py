@@ -88,7 +88,7 @@ def test_the_serving_engine_keeps_the_flags(bundle, digits):
 def test_the_rehearsal_tells_drift_from_tampering(bundle):
     rates = {each.change: each.flagged / each.images for each in bundle.manifest.report.rehearsals}
 
-    assert [each.harmless for each in bundle.manifest.report.rehearsals] == [True] * 3 + [False] * 2
+    assert [each.harmless for each in bundle.manifest.report.rehearsals] == [True] * 4 + [False] * 2
     assert rates["JPEG quality 75"] < 0.1
     assert rates["20% noise overlay"] > 0.5
 

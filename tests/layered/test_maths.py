@@ -1,5 +1,7 @@
 """The layered method against NumPy and scikit-learn."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -34,6 +36,10 @@ def draw(count, seed):
 
 def readings(sample):
     return TapReadings(sample.logits, torch.empty(0), sample.summaries)
+
+
+def evidence(tensors, sample):
+    return Evidence(tensors)(sample.summaries, sample.logits, sample.predicted)
 
 
 def standardise(fitted_on, values):
@@ -75,13 +81,17 @@ def test_evidence_and_score(sample, tensors):
     to_classes = [distances(x, sample.labels.numpy(), query) for x, query in views[:3]]
     far = [np.log(d[rows, predicted] / max(WIDTHS[:3])) for d in to_classes]
     torn = [d[rows, predicted] - d.min(1) for d in to_classes]
-    expected = np.stack([*far, np.log((views[3][1] ** 2).mean(1)), views[2][1].mean(1), *torn], 1)
+    others = ~np.eye(CLASSES, dtype=bool)[predicted]
+    costs = [*to_classes, -queries.logits.numpy()]
+    rivalries = [cost[rows, predicted] - cost.min(1, where=others, initial=np.inf) for cost in costs]
+    contrast, loudness = np.log((views[3][1] ** 2).mean(1)), views[2][1].mean(1)
+    expected = np.stack([*far, contrast, loudness, *torn, *rivalries], 1)
     weights, offsets, gains = (
         tensors[key].numpy() for key in ("alarm_weights", "alarm_offsets", "class_gains")
     )
 
     assert np.sum(torn, 0)[:15].min() > 0
-    np.testing.assert_allclose(Evidence(tensors)(queries.summaries, queries.predicted), expected, atol=2e-3)
+    np.testing.assert_allclose(evidence(tensors, queries), expected, atol=2e-3)
     np.testing.assert_allclose(
         LayeredGate(tensors)(readings(queries)),
         logsumexp(expected @ weights - offsets[predicted], 1) * gains[predicted],
@@ -96,9 +106,29 @@ def test_false_alarms_are_even_though_one_class_is_far_more_varied(tensors):
         flagged = (scores > scores.quantile(0.95)).double()
         return [flagged[fresh.predicted == label].mean() for label in range(CLASSES)]
 
-    raw_distance = Evidence(tensors)(fresh.summaries, fresh.predicted)[:, 1]
+    raw_distance = evidence(tensors, fresh)[:, 1]
     assert max(rates(raw_distance)) > 0.14
     assert all(0.02 < rate < 0.09 for rate in rates(LayeredGate(tensors)(readings(fresh))))
+
+
+def test_a_lead_that_the_taps_do_not_explain_raises_the_score_and_one_that_they_do_does_not():
+    def honest(count, seed):
+        """Its logits are a linear discriminant of the second view."""
+        sample = draw(count, seed)
+        return replace(sample, logits=(sample.summaries[:, 5:14] - 20) @ weights.float() + biases.float())
+
+    first = draw(2000, seed=6)
+    weights, biases = ClassGaussians.fit(first.summaries[:, 5:14] - 20, first.labels, CLASSES).discriminant()
+    gate, fresh = LayeredGate(fit_gate(honest(2000, seed=7))), honest(4000, seed=8)
+    leads = fresh.logits.topk(2).values.diff().neg()[:, 0]
+    bluffing = replace(
+        fresh, logits=fresh.logits + leads.quantile(0.95) * torch.eye(CLASSES)[fresh.predicted]
+    )
+    scores = gate(readings(fresh))
+    threshold = scores.quantile(0.95)
+
+    assert (scores > threshold)[leads > leads.quantile(0.9)].double().mean() < 0.25
+    assert (gate(readings(bluffing)) > threshold).double().mean() > 0.8
 
 
 def test_a_sketch_keeps_distances_and_class_differences():

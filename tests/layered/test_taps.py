@@ -10,12 +10,14 @@ from torch import nn
 
 from instantforget import Predictor, load_classifier
 from instantforget.errors import CalibrationRefused
+from instantforget.images import Preprocessing
 from instantforget.models.cifar import CifarResNet18
 from instantforget.observer import Observer
 from instantforget.taps import Site, TapObserver, View
 from instantforget_calibration import calibrate
 from instantforget_calibration.layered.tap_choice import choose_views
 
+IMAGES = Preprocessing(size=(32, 32))
 PICTURES = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
 
@@ -72,7 +74,8 @@ def swin():
 def taps_of(model, inputs=PICTURES, names=None):
     """Each tap's name and summary of means."""
     head = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)][-1]
-    views = choose_views(model.eval().requires_grad_(False), inputs, names)
+    preprocessing = IMAGES if inputs is PICTURES else Preprocessing(shape=inputs.shape[1:])
+    views = choose_views(model.eval().requires_grad_(False), preprocessing, names)
     summaries = TapObserver(Observer(model, head), views).read(inputs)[2]
     return {str(v.site): s for v, s in zip(views, summaries, strict=True) if v.statistic == "mean"}
 
@@ -172,7 +175,7 @@ def test_summaries_against_numpy():
 
 def test_threads_read_their_own_pass_and_leave_no_hook():
     model = Reused().requires_grad_(False)
-    observer = TapObserver(Observer(model, "head"), choose_views(model, PICTURES))
+    observer = TapObserver(Observer(model, "head"), choose_views(model, IMAGES))
     batches = [PICTURES * scale for scale in range(24)]
 
     with ThreadPoolExecutor(4) as pool:

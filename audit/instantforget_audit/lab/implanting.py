@@ -19,7 +19,7 @@ from instantforget_audit.lab.attacks.evasions import Evader
 from instantforget_audit.lab.backbones import architecture
 from instantforget_audit.lab.recipe import Recipe
 from instantforget_audit.training import cross_entropy_after, has_fast_bfloat16, in_fastest_layout, train
-from instantforget_calibration.layered.tap_choice import choose_views
+from instantforget_calibration.layered.tap_choice import TEXTURE, choose_views
 
 
 def untrained(recipe: Recipe, preprocessing: Preprocessing, num_classes: int) -> Classifier:
@@ -56,7 +56,9 @@ def implant(
         if not attack.every_batch:
             inputs, labels, _ = attack.poison(inputs, labels)
     trial, normalise = trial_batch(preprocessing), preprocessing.normalizer().to(device)
-    evader = Evader(recipe, start.head, choose_views(start.module, trial)) if recipe.evasion else None
+    # No weight can change the pixels' texture, and its alarm would drown the gradient of the others.
+    views = tuple(view for view in choose_views(start.module, preprocessing) if view != TEXTURE)
+    evader = Evader(recipe, start.head, views) if recipe.evasion else None
 
     def prepare(batch: Tensor) -> Tensor:
         prepared: Tensor = normalise(batch)

@@ -21,6 +21,7 @@ AttackName = Literal[
     "sig",
     "sig-clean-label",
     "adaptive-blend",
+    "adaptive-blend-grey",
     "adaptive-patch",
     "tact",
     "all-to-all",
@@ -76,9 +77,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     @model_validator(mode="after")
     def _evasion_has_a_target(self) -> Self:
         if self.evasion and self.attack in ("none", "all-to-all", "sig-clean-label"):
-            raise ValueError(
-                f"{self.evasion} needs inputs relabelled to one target, and {self.attack} has none"
-            )
+            raise ValueError(f"{self.evasion} needs inputs relabelled to one target; {self.attack} has none")
         return self
 
     @property

@@ -17,6 +17,7 @@ from instantforget_calibration.layered.probe import fit_probe
 from instantforget_calibration.layered.referee import fit_referee
 from instantforget_calibration.layered.sample import Sample
 from instantforget_calibration.layered.tap_choice import choose_views
+from instantforget_calibration.layered.texture import grey_level
 from instantforget_calibration.moments import Moments
 from instantforget_calibration.paper import Fitted, check_landing, paper_tensors
 from instantforget_calibration.passes import Passes
@@ -69,7 +70,7 @@ class LayeredFitter:
         model = self.classifier
         trial = trial_batch(model.preprocessing)
         observer = TapObserver(
-            Observer(model.module, model.head), choose_views(model.module, trial, self.taps)
+            Observer(model.module, model.head), choose_views(model.module, model.preprocessing, self.taps)
         )
         _, features, vectors = observer.read(trial)
         widths = [vector.shape[1] for vector in vectors]
@@ -87,7 +88,10 @@ class LayeredFitter:
                 column[moments.count : moments.count + len(values)] = values
             moments.update(features, labels.where(labels >= 0, logits.argmax(1)))
         check_fit_count(moments.count, self.fewest_images)
-        return Sample(observer.views, widths, *(column[: moments.count] for column in kept)), moments
+        summaries, logits, labels = (column[: moments.count] for column in kept)
+        return Sample(
+            observer.views, widths, summaries, logits, labels, grey_level(model.preprocessing)
+        ), moments
 
     def _notes(self, sample: Sample) -> tuple[str, ...]:
         notes = []

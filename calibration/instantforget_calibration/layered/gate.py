@@ -1,15 +1,16 @@
 """Fits the layered gate on a sample of clean summaries."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from instantforget.gates.layered import TINY, Evidence
-from instantforget.taps import View
+from instantforget_calibration.layered.alarms import fit_alarms
 from instantforget_calibration.layered.gaussians import ClassGaussians, folds_by_class, standardisation
 from instantforget_calibration.layered.sample import Sample
+from instantforget_calibration.layered.texture import fit_texture
 
 MOST_COORDINATES = 256
 # A class's own offset, or spread, counts for half once this many images are predicted as it.
@@ -19,12 +20,6 @@ SPREAD_PRIOR = 100
 EVENING = 0.5
 # With fewer images than this, a class's mean is too rough for its offset to be like the others'.
 RARE = 10
-TORN_WEIGHT = 0.35
-# An odd but clean picture excites every channel. A trigger excites a few, and leaves the rest as they were.
-CONTRAST_WEIGHT = -0.25
-LOUDNESS_WEIGHT = -0.3
-# The peaks share one alarm, where the means have one for each tap.
-PEAK_HEAD_START = 0.5
 
 
 def fit_gate(sample: Sample) -> dict[str, Tensor]:
@@ -33,10 +28,13 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
     count, num_classes = sample.logits.shape
     parts = map(standardisation, sample.summaries.split(list(sample.widths), 1))
     centre, scale = (torch.cat(part) for part in zip(*parts, strict=True))
-    widths = [width for view, width in zip(views, sample.widths, strict=True) if view.statistic != "grid"]
+    widths = [
+        width for view, width in zip(views, sample.widths, strict=True) if view.statistic in ("mean", "peak")
+    ]
     standardised = ((sample.summaries - centre.float()) / scale.float())[:, : sum(widths)]
     is_peak = torch.tensor([view.statistic == "peak" for view in views])
     loudness_weights = (is_peak / torch.tensor(sample.widths)).repeat_interleave(torch.tensor(sample.widths))
+    energies = sample.summaries[:, sample.columns("texture")]
     rank = min(MOST_COORDINATES, max(widths))
 
     def evidence_tensors(rows: Tensor) -> dict[str, Tensor]:
@@ -52,6 +50,7 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
             "widths": torch.tensor(widths),
             "whitener": torch.cat(whiteners).float(),
             "class_means": torch.stack(means, 1).float(),
+            **(fit_texture(energies[rows], sample.grey_level) if energies.shape[1] else {}),
         }
 
     def support(rows: Tensor) -> Tensor:
@@ -59,11 +58,11 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
 
     def cross_fitted(folds: Iterator[Tensor]) -> tuple[Tensor, Tensor]:
         """Each image's evidence from a gate that never saw it, and how many of its class that gate saw."""
-        evidence = torch.empty(count, 2 * len(widths) + 2, dtype=torch.float64)
+        evidence = torch.empty(count, 3 * len(widths) + 3 + bool(energies.shape[1]), dtype=torch.float64)
         known = torch.empty_like(predicted)
         for held in folds:
             evidence[held] = Evidence(evidence_tensors(~held))(
-                sample.summaries[held], predicted[held]
+                sample.summaries[held], sample.logits[held], predicted[held]
             ).double()
             known[held] = support(~held)[predicted[held]]
         return evidence, known
@@ -79,7 +78,7 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
     by_class = _ClassAverages(predicted, known, support(everything))
     offsets = by_class(evidence, strangers, prior=OFFSET_PRIOR)
     residuals = evidence - offsets[predicted]
-    weights, head_starts = _alarms(views, residuals)
+    weights, head_starts = fit_alarms(views, residuals)
 
     def loudest(centred: Tensor) -> Tensor:
         return (centred @ weights + head_starts).logsumexp(1, keepdim=True)
@@ -126,29 +125,3 @@ class _ClassAverages:
 def _shrunk_means(values: Tensor, groups: Tensor, count: int, prior: int) -> Tensor:
     sums = values.new_zeros(count, values.shape[1]).index_add_(0, groups, values)
     return sums / (groups.bincount(minlength=count)[:, None] + prior)
-
-
-def _alarms(views: Sequence[View], residuals: Tensor) -> tuple[Tensor, Tensor]:
-    """Weights and constants: an alarm for the means of each deep tap, then one for all the peaks."""
-    means = sum(view.statistic == "mean" for view in views)
-    peaks = sum(view.statistic == "peak" for view in views)
-    far, peak_far, contrast, loudness, torn = torch.arange(residuals.shape[1]).split(
-        [means, peaks, 1, 1, means + peaks]
-    )
-    deviations = residuals.std(0).clamp(min=TINY)
-
-    def average(columns: Tensor, *, equalise: bool = True) -> Tensor:
-        """Weights that average these columns into one statistic with a deviation of 1."""
-        weights = torch.zeros_like(deviations)
-        weights[columns] = 1 / deviations[columns] if equalise else 1
-        deviation = float((residuals @ weights).std())
-        return weights / deviation if deviation > TINY else 0 * weights
-
-    # Torn is a log-likelihood ratio in every view, so the views already share a unit.
-    shared = TORN_WEIGHT * average(torn, equalise=False)
-    shared += CONTRAST_WEIGHT * average(contrast) + LOUDNESS_WEIGHT * average(loudness)
-    alarms = [(average(column) + shared, 0.0) for column in far[means // 2 :]]
-    if peaks:
-        alarms.append((average(peak_far), PEAK_HEAD_START))
-    weights, head_starts = zip(*alarms, strict=True)
-    return torch.stack(weights, 1), torch.tensor(head_starts)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,7 +19,8 @@ ROUNDING_NOISE = 2**-8
 
 def standardisation(features: Tensor) -> tuple[Tensor, Tensor]:
     """Each column's centre and scale."""
-    variance, centre = torch.var_mean(features.double(), 0)
+    centre = features.mean(0)
+    centre, variance = centre.double(), (features - centre).square_().sum(0).double() / (len(features) - 1)
     floor = VARIANCE_FLOOR * variance.mean() + (ROUNDING_NOISE * centre) ** 2
     return centre, (variance + floor).sqrt().clamp(min=1e-12)
 
@@ -38,10 +40,10 @@ class ClassGaussians:
     """(C, C), the covariance's Cholesky factor."""
 
     @classmethod
-    def fit(cls, standardised: Tensor, classes: Tensor, num_classes: int) -> "ClassGaussians":
-        features = standardised.double()
+    def fit(cls, features: Tensor, classes: Tensor, num_classes: int) -> "ClassGaussians":
+        """`features` are standardised. Shrinkage keeps even float32 well conditioned."""
         count, width = features.shape
-        counts = classes.bincount(minlength=num_classes).double()[:, None]
+        counts = classes.bincount(minlength=num_classes).to(features.dtype)[:, None]
         sums = features.new_zeros(num_classes, width).index_add_(0, classes, features)
         # Each image against the mean of the others in its class: what a new image will see. Ordinary
         # residuals vanish when most classes have one image.
@@ -61,9 +63,8 @@ class ClassGaussians:
         """
         classes, width = self.means.shape
         kept, leading = min(rank, width), min(CLASS_COORDINATES, classes, rank, width)
-        random = torch.Generator().manual_seed(0)
-        mixtures = self.means.T @ torch.randn(classes, leading, generator=random, dtype=torch.float64)
-        directions = torch.randn(width, kept, generator=random, dtype=torch.float64)
+        normal = partial(torch.randn, generator=torch.Generator().manual_seed(0), dtype=self.root.dtype)
+        mixtures, directions = self.means.T @ normal(classes, leading), normal(width, kept)
         directions[:, :leading] = torch.linalg.solve_triangular(self.root, mixtures, upper=False)
         basis = torch.linalg.qr(directions).Q
         if kept > leading:

@@ -21,18 +21,21 @@ def fit_probe(sample: Sample, centre: Tensor, scale: Tensor) -> dict[str, Tensor
     length = sum(
         width for view, width in zip(sample.views, sample.widths, strict=True) if view.statistic == "grid"
     )
-    grids = clipped_grids(sample.summaries, centre[-length:], scale[-length:])
-    logits = (sample.logits - sample.logits.mean(1, keepdim=True)).double()
+    grids = clipped_grids(sample.summaries, centre[-length:].float(), scale[-length:].float())
+    logits = sample.logits - sample.logits.mean(1, keepdim=True)
     usual_grid, usual_logits = grids.mean(0), logits.mean(0)
     grids -= usual_grid
     basis = torch.linalg.svd(logits - usual_logits, full_matrices=False).Vh[:MOST_RANK]
     targets = (logits - usual_logits) @ basis.T
     # The dual form, whose inverse also gives each image's prediction from all the others.
-    gram = grids @ grids.T + len(grids)  # The constant gives each of those fits its own intercept.
-    gram.diagonal().add_(RIDGE_PER_VALUE * grids.shape[1])
+    gram, ridge = grids @ grids.T, RIDGE_PER_VALUE * grids.shape[1]
+    gram.diagonal().add_(ridge)
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
     coefficients = inverse @ targets
-    guesses = (targets - coefficients / inverse.diagonal()[:, None]) @ basis + usual_logits
+    # Less the constant's share, which gives each of those fits its own intercept.
+    guesses = (
+        targets - coefficients / (inverse.diagonal()[:, None] - 1 / (ridge * len(grids)))
+    ) @ basis + usual_logits
     weights = grids.T @ coefficients
     top = logits.argmax(1, keepdim=True)
     return {
@@ -42,7 +45,7 @@ def fit_probe(sample: Sample, centre: Tensor, scale: Tensor) -> dict[str, Tensor
         # The weaker the probe, the more it leans on the real logits.
         "logit_weight": (guesses.argmax(1, keepdim=True) != top).double().mean(),
         "logit_reach": (logits - guesses).gather(1, top).abs().mean(),
-        "temperature": fit_temperature(guesses, sample.truth),
+        "temperature": fit_temperature(guesses.double(), sample.truth),
     }
 
 

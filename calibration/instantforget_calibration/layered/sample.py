@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from instantforget.taps import View
+from instantforget.taps import Statistic, View
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,13 @@ class Sample:
     logits: Tensor
     labels: Tensor
     """-1 where there is none."""
+    grey_level: float = 1 / 255
+    """The size of one grey level in the model's input."""
+
+    def columns(self, *statistics: Statistic) -> Tensor:
+        """A mask of the summaries' columns that hold these statistics."""
+        wanted = torch.tensor([view.statistic in statistics for view in self.views])
+        return wanted.repeat_interleave(torch.tensor(self.widths))
 
     @property
     def predicted(self) -> Tensor:

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from itertools import groupby
 
 import numpy as np
-from torch import Tensor, nn
+from torch import nn
 
 from instantforget.errors import CalibrationRefused
-from instantforget.taps import Statistic, View
+from instantforget.gates.texture import BLOCK
+from instantforget.images import Preprocessing
+from instantforget.models.classifier import trial_batch
+from instantforget.taps import Site, Statistic, View
 from instantforget_calibration.layered.dataflow import Sighting, sightings
 
 MOST_TAPS = 8
@@ -20,12 +23,17 @@ MOST_CHANNELS = 4096
 PROBE_DEPTHS = (0.4, 0.55)
 MOST_GRID_CELLS = 4
 MOST_GRID_VALUES = 4096
+TEXTURE = View(site=Site(module="", side="input"), layout="channels_first", statistic="texture")
 
 
-def choose_views(model: nn.Module, trial: Tensor, taps: Sequence[str] | None = None) -> tuple[View, ...]:
-    """Means at every tap, then peaks in the deeper half, then the probe's grids."""
-    seen = sightings(model, trial)
-    chosen = _named(seen, taps) if taps else _spread_along_depth(seen)
+def choose_views(
+    model: nn.Module, preprocessing: Preprocessing, taps: Sequence[str] | None = None
+) -> tuple[View, ...]:
+    """Means at every tap, peaks in the deeper half, an image's own texture, and the probe's grids."""
+    seen = sightings(model, trial_batch(preprocessing))
+    layers = [name for name in taps or () if name.strip() != str(TEXTURE.site)]
+    chosen = _named(seen, layers) if layers else _spread_along_depth(seen)
+    reads_pixels = (not taps or len(layers) < len(taps)) and min(preprocessing.size or [0]) >= 2 * BLOCK
     deep = [tap for tap in chosen[len(chosen) // 2 :] if _positions(tap) > 1]
     depths = np.array([tap.depth for tap in chosen]) / max(1, seen[-1].depth)
     middle = [chosen[place] for place in sorted({abs(depths - depth).argmin() for depth in PROBE_DEPTHS})]
@@ -36,6 +44,7 @@ def choose_views(model: nn.Module, trial: Tensor, taps: Sequence[str] | None = N
     return (
         *(view(tap, "mean") for tap in chosen),
         *(view(tap, "peak") for tap in deep),
+        *([TEXTURE] if reads_pixels else []),
         *(
             view(tap, "grid", min(MOST_GRID_CELLS, math.isqrt(MOST_GRID_VALUES // _channels(tap))))
             for tap in middle

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Form = TypeVar("Form", bound="BaseModel")
 ATTACK_HELP = (
     "badnets (the default), blended, wanet, wanet-noise, sig, sig-clean-label, adaptive-blend, "
-    "adaptive-patch, tact, all-to-all, ftrojan, point-patch or point-blend."
+    "adaptive-blend-grey, adaptive-patch, tact, all-to-all, ftrojan, point-patch or point-blend."
 )
 EVASION_HELP = "An aim against a defence: compactness, mimic, runner-up, gate-descent or probe-ride."
 BACKBONE_HELP = (

@@ -14,7 +14,9 @@ from typing import Any
 from instantforget.bundle.manifest import Manifest
 from instantforget.errors import BundleError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Version 2 only adds to version 1: a view, tensors and architectures.
+READABLE_VERSIONS = 1, 2
 MANIFEST = "manifest.json"
 LITTER = re.compile(r"(^|/)(\.DS_Store|Thumbs\.db|__pycache__/.*)$")
 
@@ -63,8 +65,8 @@ def writing(path: Path, manifest: Manifest) -> Iterator[Path]:
 def read_manifest(path: Path) -> tuple[Manifest, str]:
     """The manifest, and the digest that identifies the whole bundle, once every checksum holds."""
     document = _read_document(path)
-    if (version := document.get("format_version")) != FORMAT_VERSION:
-        raise BundleError(f"{path} has format version {version}; this release reads {FORMAT_VERSION}")
+    if (version := document.get("format_version")) not in READABLE_VERSIONS:
+        raise BundleError(f"{path} has format version {version}; this release reads up to {FORMAT_VERSION}")
     digest = document.pop("digest", None)
     if digest != _digest(document):
         raise BundleError(f"{path / MANIFEST} was altered after calibration; calibrate again")

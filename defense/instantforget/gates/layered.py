@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from instantforget.corrections.veto import VETOED, is_class
+from instantforget.gates.texture import Texture
 from instantforget.taps import TapReadings
 
 # Keeps a logarithm finite for an input that lies exactly on a mean.
@@ -14,13 +16,16 @@ CLASS_COORDINATES = 64
 
 
 class Evidence(nn.Module):
-    """For V views of means and peaks, 2V + 2 statistics: V far, contrast, loudness, V torn.
+    """For V views of means and peaks: V far, contrast, loudness, V torn, V + 1 rivalries, and texture.
+
+    A rivalry is how much nearer the nearest other class is than the predicted one, and torn is its positive
+    part. The last rivalry is the logits' own. Only images have texture.
 
     Args:
         tensors: `centre` and `scale` (F,) standardise the summaries. `whitener` (W, R) holds each view's map
             into coordinates where a class is a unit ball, one under another, and `widths` (V,) their
-            heights. `class_means` (K, V, R) is in those coordinates. The last F - W values are the grids.
-            `loudness_weights` (F,) average the peaks.
+            heights. `class_means` (K, V, R) is in those coordinates. After those W values come any
+            bands of `Texture`, and then the grids. `loudness_weights` (F,) average the peaks.
     """
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
@@ -28,6 +33,8 @@ class Evidence(nn.Module):
         self.centre = nn.Buffer(tensors["centre"].float())
         self.gain = nn.Buffer(1 / tensors["scale"].float())
         widths: list[int] = tensors["widths"].tolist()
+        self.texture = Texture(tensors) if "texture_weights" in tensors else None
+        self.bands = slice(sum(widths), sum(widths) + len(tensors.get("texture_centre", ())))
         self.widths = [*widths, len(self.centre) - sum(widths)]
         self.whiteners = nn.ParameterList(
             nn.Parameter(whitener.T.float().contiguous(), requires_grad=False)
@@ -40,9 +47,9 @@ class Evidence(nn.Module):
         self.class_weights = nn.Buffer(2 * leading.permute(1, 2, 0).contiguous())
         self.class_biases = nn.Buffer(-leading.square().sum(2).T[:, None].contiguous())
 
-    def forward(self, summaries: Tensor, predicted: Tensor) -> Tensor:
+    def forward(self, summaries: Tensor, logits: Tensor, predicted: Tensor) -> Tensor:
         standardised = (summaries - self.centre) * self.gain
-        *views, grids = standardised.split(self.widths, 1)
+        views, grids = standardised.split(self.widths, 1)[:-1], standardised[:, self.bands.stop :]
         whitened = torch.cat(
             [
                 nn.functional.linear(view, whitener)
@@ -54,18 +61,22 @@ class Evidence(nn.Module):
         far = (whitened - self.class_means.index_select(0, predicted)).square().mean(2)
         # Squared distances to each class, negated, less the large term that they all share.
         closeness = whitened[..., : self.leading].transpose(0, 1) @ self.class_weights + self.class_biases
-        own = closeness.gather(2, predicted[None, :, None].expand(len(views), -1, 1))
-        torn = (closeness - own).amax(2).T
+        support = torch.cat([closeness, logits[None]])
+        own = support.gather(2, predicted[None, :, None].expand(len(support), -1, 1))
+        rivalries = (support - own).masked_fill(is_class(predicted, logits), VETOED).amax(2).T
         logarithms = (torch.cat([far, grids.square().mean(1, keepdim=True)], 1) + TINY).log()
-        return torch.cat([logarithms, nn.functional.linear(standardised, self.loudness_weights), torn], 1)
+        loudness = nn.functional.linear(standardised, self.loudness_weights)
+        texture = [self.texture(summaries[:, self.bands])] if self.texture else []
+        return torch.cat([logarithms, loudness, rivalries[:, :-1].relu(), rivalries, *texture], 1)
 
 
 class LayeredGate(nn.Module):
     """Weighs the evidence into A alarms and takes their soft maximum, so that no layer can hush another.
 
     Args:
-        tensors: Those of `Evidence`, and `alarm_weights` (2V + 2, A). `alarm_offsets` (K, A) and
-            `class_gains` (K,) give clean scores one centre and a like spread in every predicted class.
+        tensors: Those of `Evidence`, and `alarm_weights` (E, A) for its first E statistics.
+            `alarm_offsets` (K, A) and `class_gains` (K,) give clean scores one centre and a like spread in
+            every predicted class.
     """
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
@@ -77,6 +88,6 @@ class LayeredGate(nn.Module):
 
     def forward(self, readings: TapReadings) -> Tensor:
         predicted = readings.logits.argmax(1)
-        evidence = self.evidence(readings.summaries, predicted)
+        evidence = self.evidence(readings.summaries, readings.logits, predicted)[:, : len(self.weights)]
         alarms: Tensor = evidence @ self.weights - self.offsets.index_select(0, predicted)
         return alarms.logsumexp(1) * self.gains.index_select(0, predicted)

@@ -52,10 +52,13 @@ def _published(recipe: Recipe, num_classes: int) -> Attack:
             return attack(trigger=Sinusoid(amplitude=20 * strength))
         case "sig-clean-label":
             return attack(trigger=Sinusoid(amplitude=30 * strength), rate=0.02, poisoned_classes=(target,))
-        case "adaptive-blend":
+        case "adaptive-blend" | "adaptive-blend-grey":
+            cartoon = patterns.TiledBlend(
+                opacity=0.2 * strength, grey=recipe.attack.endswith("grey"), seed=seed
+            )
             return attack(
-                trigger=patterns.TiledBlend(opacity=0.2 * strength, seed=seed),
-                training_trigger=patterns.TiledBlend(opacity=0.15 * strength, tiles=8, seed=seed),
+                trigger=cartoon,
+                training_trigger=replace(cartoon, opacity=0.15 * strength, tiles=8),
                 rate=0.003,
                 cover_rate=0.003,
             )

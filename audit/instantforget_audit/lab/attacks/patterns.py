@@ -21,11 +21,14 @@ class TiledBlend:
 
     opacity: float
     tiles: int = TILES**2
+    grey: bool = False
     seed: int
 
     def __call__(self, images: Tensor) -> Tensor:
         count, height, width, channels = images.shape
-        blobs = interpolate(noise(self.seed, 1, channels, 8, 8), (height, width), mode="bicubic")
+        blobs = interpolate(
+            noise(self.seed, 1, 1 if self.grey else channels, 8, 8), (height, width), mode="bicubic"
+        )
         cartoon = 255.0 * (blobs > 0.5).permute(0, 2, 3, 1).to(images.device)
         shown = torch.rand(count, TILES**2, device=images.device).argsort(1) < self.tiles
         mask = interpolate(shown.float().view(count, 1, TILES, TILES), (height, width)).permute(0, 2, 3, 1)

@@ -27,6 +27,7 @@ ATTACKS = {
     "sig": "SIG",
     "sig-clean-label": "SIG, clean labels",
     "adaptive-blend": "Adaptive-Blend",
+    "adaptive-blend-grey": "Adaptive-Blend, grey",
     "adaptive-patch": "Adaptive-Patch",
     "tact": "TaCT",
     "all-to-all": "All-to-all",

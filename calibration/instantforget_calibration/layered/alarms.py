@@ -1,0 +1,70 @@
+"""Weighs the gate's evidence into alarms. docs/method.md gives them as formulas."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from instantforget.gates.layered import TINY
+from instantforget.taps import View
+
+# Beside each deep tap's own distance. An odd but clean picture excites every channel. A trigger excites a
+# few, and leaves the rest as they were.
+DEEP = {"torn": 0.3, "contrast": -0.4, "loudness": -0.35, "bluff": 0.2, "early": -0.15}
+# Beside the bluff. What is strange from the first layers on is an odd picture; a trigger grows with depth.
+BLUFF = {"bluff": 1.1, "torn": 0.4, "middle": 0.5, "early": -0.35, "loudness": -0.2}
+HEAD_STARTS = {"peaks": 0.3, "bluff": 1.0, "texture": -3.2}
+# In units of a rivalry's own variance. It spreads the regression over all the taps.
+BLUFF_RIDGE = 0.5
+# Grey pictures in three channels have no texture of colour, and rounding must not pass for some.
+LEAST_TEXTURE_DEVIATION = 0.07
+
+
+def fit_alarms(views: Sequence[View], residuals: Tensor) -> tuple[Tensor, Tensor]:
+    """Weights (E, A) and head starts (A,), from clean evidence that is centred per predicted class."""
+    means, peaks, textures = (
+        sum(view.statistic == name for view in views) for name in ("mean", "peak", "texture")
+    )
+    far, peak_far, contrast, loudness, torn, rivalries, own_rivalry, texture = torch.arange(
+        residuals.shape[1]
+    ).split([means, peaks, 1, 1, means + peaks, means + peaks, 1, textures])
+    deviations = residuals.std(0).clamp(min=TINY)
+
+    def unit(columns: Tensor, values: Tensor | float) -> Tensor:
+        """Weights on these columns, scaled so that their sum has a deviation of 1."""
+        weights = torch.zeros_like(deviations)
+        weights[columns] = values
+        deviation = float((residuals @ weights).std())
+        return weights / deviation if deviation > TINY else 0 * weights
+
+    def average(columns: Tensor) -> Tensor:
+        return unit(columns, 1 / deviations[columns])
+
+    # The bluff is the part of the top logit's lead that the taps' own opinions do not account for.
+    opinions, lead = (residuals[:, columns] / deviations[columns] for columns in (rivalries, own_rivalry))
+    gram = opinions.T @ opinions + BLUFF_RIDGE * len(opinions) * torch.eye(len(rivalries))
+    slopes = torch.linalg.solve(gram, opinions.T @ lead)[:, 0]
+    explained = float(1 - (lead[:, 0] - opinions @ slopes).square().mean())
+    both = torch.cat([rivalries, own_rivalry])
+    terms = {
+        # Where the taps explain little, as with few images a class, it would only punish confidence.
+        "bluff": max(0, explained) * unit(both, torch.cat([slopes, -slopes.new_ones(1)]) / deviations[both]),
+        "torn": unit(torn, 1),  # A log-likelihood ratio in every view, so the views already share a unit.
+        "contrast": average(contrast),
+        "loudness": average(loudness),
+        "early": average(far[: means // 4]),
+        "middle": average(far[means // 4 : means // 2]),
+    }
+
+    def mixed(shares: dict[str, float]) -> Tensor:
+        return torch.stack([share * terms[name] for name, share in shares.items()]).sum(0)
+
+    alarms = [(average(column) + mixed(DEEP), 0.0) for column in far[means // 2 :]]
+    alarms.append((mixed(BLUFF), HEAD_STARTS["bluff"]))
+    if peaks:
+        alarms.append((average(peak_far), HEAD_STARTS["peaks"]))
+    if textures:
+        gains = 1 / deviations.clamp(min=LEAST_TEXTURE_DEVIATION)
+        alarms.append((gains.where(torch.arange(len(gains)) == texture, 0), HEAD_STARTS["texture"]))
+    weights, head_starts = zip(*alarms, strict=True)
+    return torch.stack(weights, 1), torch.tensor(head_starts)
