@@ -28,12 +28,12 @@ def test_energies_are_mean_sizes_of_a_cosine_transform(shape, steps):
 def test_a_residual_is_a_band_against_its_regression_on_the_others():
     random = np.random.default_rng(0)
     logarithms = 4 + random.normal(size=(320, 6)) @ random.normal(size=(6, 6)) / 8
-    (fitted, asked), energies = np.split(logarithms, [300]), torch.tensor(np.exp(logarithms) - 8).float()
+    (fitted, asked), energies = np.split(logarithms, [300]), torch.tensor(np.exp(logarithms) - 4).float()
     residuals = []
     for band in range(6):
         others = np.delete(fitted, band, 1)
-        ridge = Ridge(alpha=300 * 0.1**2).fit(others, fitted[:, band])
-        variance = np.var(fitted[:, band] - ridge.predict(others)) + 0.1**2 * (1 + ridge.coef_ @ ridge.coef_)
+        ridge = Ridge(alpha=300 * 0.15**2).fit(others, fitted[:, band])
+        variance = np.var(fitted[:, band] - ridge.predict(others)) + 0.15**2 * (1 + ridge.coef_ @ ridge.coef_)
         residuals.append((asked[:, band] - ridge.predict(np.delete(asked, band, 1))) / variance**0.5)
 
     texture = Texture(fit_texture(energies[:300], grey_level=1))(energies[300:])

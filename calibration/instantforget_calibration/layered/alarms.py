@@ -13,7 +13,7 @@ from instantforget.taps import View
 DEEP = {"torn": 0.3, "contrast": -0.4, "loudness": -0.35, "bluff": 0.2, "early": -0.15}
 # Beside the bluff. What is strange from the first layers on is an odd picture; a trigger grows with depth.
 BLUFF = {"bluff": 1.1, "torn": 0.4, "middle": 0.5, "early": -0.35, "loudness": -0.2}
-HEAD_STARTS = {"peaks": 0.3, "bluff": 1.0, "texture": -3.2}
+HEAD_STARTS = {"peaks": 0.3, "bluff": 1.0, "texture": -3.4}
 # In units of a rivalry's own variance. It spreads the regression over all the taps.
 BLUFF_RIDGE = 0.5
 # Grey pictures in three channels have no texture of colour, and rounding must not pass for some.

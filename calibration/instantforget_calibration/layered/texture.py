@@ -5,13 +5,13 @@ import statistics
 import torch
 from torch import Tensor
 
-from instantforget.gates.texture import BLOCK
+from instantforget.gates.texture import BLOCK, levels
 from instantforget.images import Preprocessing
 
-# In grey levels. Below the floor lie the differences between one camera or codec and another.
-FLOOR = 8
+# In grey levels. Below this lie grain, rounding, and the differences between one camera and another.
+SILENCE = 2
 # No band is taken to be more predictable than this share of its energy.
-LEAST_DEVIATION = 0.1
+LEAST_DEVIATION = 0.15
 
 
 def grey_level(preprocessing: Preprocessing) -> float:
@@ -21,15 +21,15 @@ def grey_level(preprocessing: Preprocessing) -> float:
 
 def fit_texture(energies: Tensor, grey_level: float) -> dict[str, Tensor]:
     """The tensors of `Texture`."""
-    floor = FLOOR * grey_level
-    logarithms = (energies + floor).log()
+    silence = SILENCE * grey_level
+    logarithms = levels(energies, silence).log()
     covariance = logarithms.T.cov(correction=0).double()
     covariance.diagonal().add_(LEAST_DEVIATION**2)
     precision = covariance.inverse()
     # Stripes and fences fill the bands of brightness, but few real pictures have fine detail in colour.
     watched = slice(BLOCK**2 if len(precision) > BLOCK**2 else 0, None)
     return {
-        "texture_floor": torch.tensor(floor),
+        "texture_silence": torch.tensor(silence),
         "texture_centre": logarithms.mean(0),
         "texture_weights": (precision / precision.diagonal().sqrt()[:, None])[watched].float().contiguous(),
     }

@@ -31,23 +31,28 @@ def band_energies(images: Tensor) -> Tensor:
     return nn.functional.avg_pool2d(sizes, [int(side) for side in sizes.shape[2:]]).flatten(1)
 
 
+def levels(energies: Tensor, silence: float) -> Tensor:
+    """All that is under `silence` is alike, and what is just over it is only a little louder."""
+    return energies.clamp(min=silence) + 2 * silence
+
+
 class Texture(nn.Module):
     """How far the bands exceed what the other bands predict for them, in clean deviations.
 
     Only an excess counts, since blur and compression take energy away.
 
     Args:
-        tensors: `texture_floor` is added to the energies before their logarithm, whose clean mean is
-            `texture_centre` (T,). `texture_weights` (B, T) give B bands' standardised residuals.
+        tensors: `texture_centre` (T,) is the clean mean of the logarithms of the `levels` above
+            `texture_silence`. `texture_weights` (B, T) give B bands' standardised residuals.
     """
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         super().__init__()
+        self.silence = float(tensors["texture_silence"])
         # Dividing first keeps the logarithms near zero, where 16 bits are finest.
-        gain = (-tensors["texture_centre"]).exp().float()
-        self.gain, self.floor = nn.Buffer(gain), nn.Buffer(gain * float(tensors["texture_floor"]))
+        self.gain = nn.Buffer((-tensors["texture_centre"]).exp().float())
         self.weights = nn.Buffer(tensors["texture_weights"].float())
 
     def forward(self, energies: Tensor) -> Tensor:
-        residuals = nn.functional.linear((energies * self.gain + self.floor).log(), self.weights)
-        return (residuals.relu().square().mean(1, keepdim=True) + 1e-6).sqrt()
+        residuals = nn.functional.linear((levels(energies, self.silence) * self.gain).log(), self.weights)
+        return residuals.relu().square().mean(1, keepdim=True).sqrt()
