@@ -1,30 +1,24 @@
 """Does speed change answers? Calibrates as the command does, then sets each engine against eager float32.
 
-INSTANTFORGET_TEST_DATA=DIR python -m benchmarks.agreement [zoo] [imagenet_head] [bar_head]
+INSTANTFORGET_TEST_DATA=DIR python -m benchmarks.agreement [zoo] [resnet50]
 """
 
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
 import torch
-from sklearn.linear_model import LogisticRegression
 
 from benchmarks.measuring import read_cifar, shared_folder
 from benchmarks.zoo import zoo_models
 from instantforget import Predictor, load_classifier
-from instantforget.engines import MOST_LANES, start_engine
+from instantforget.engines import MOST_LANES
 from instantforget.models import Classifier
-from instantforget.observer import Observer
 from instantforget_calibration import calibrate
 
 ENGINES = ["openvino-float32", "openvino", *["cuda"] * torch.cuda.is_available()]
-RESNET50 = "timm:resnet50.a1_in1k"
-HEAD, FIT = 240, 1000
-"""Photographs up to these fit a head and calibrate; the rest are the clean ones."""
 
 
 class Case(NamedTuple):
@@ -55,29 +49,11 @@ def zoo() -> Iterator[Case]:
         yield Case(name, classifier, calibration, images[5000:7500].numpy(), triggered)
 
 
-def imagenet_head() -> Iterator[Case]:
-    files, _ = _bar()
-    yield Case("ResNet-50, 1,000 classes", load_classifier(RESNET50), files[:FIT], files[FIT:], {})
-
-
-def bar_head() -> Iterator[Case]:
-    """The same model, with a head that is fitted to BAR's six actions."""
-    (files, labels), published = _bar(), load_classifier(RESNET50)
-    module, preprocessing = published.module, published.preprocessing
-    engine = start_engine(Observer(module, published.head), preprocessing)
-    _, features = engine(np.stack([preprocessing.prepare(file) for file in files[:HEAD]]))
-    fitted = LogisticRegression(max_iter=300).fit(features, labels[:HEAD])
-    module.fc = torch.nn.Linear(*fitted.coef_.T.shape).requires_grad_(False)
-    module.fc.load_state_dict({"weight": torch.tensor(fitted.coef_), "bias": torch.tensor(fitted.intercept_)})
-    classifier = replace(published, class_names=None, num_classes=len(fitted.coef_))
-    yield Case("ResNet-50, 6 classes", classifier, files[HEAD:FIT], files[FIT:], {})
-
-
-def _bar() -> tuple[list[bytes], list[int]]:
-    """Its test photographs show other places on purpose, so all of these are from its training set."""
-    table = pq.read_table(shared_folder() / "data/bar-train.parquet")
-    table = table.take(np.random.default_rng(0).permutation(len(table)))
-    return [image["bytes"] for image in table["image"].to_pylist()], table["label"].to_pylist()
+def resnet50() -> Iterator[Case]:
+    """BAR's test photographs show other places on purpose, so all of these are from its training set."""
+    column = pq.read_table(shared_folder() / "data/bar-train.parquet")["image"].to_pylist()
+    files = [column[index]["bytes"] for index in np.random.default_rng(0).permutation(len(column))]
+    yield Case("ResNet-50, BAR", load_classifier("timm:resnet50.a1_in1k"), files[:600], files[600:1300], {})
 
 
 def answers(predictor: Predictor, case: Case) -> Answers:
@@ -93,7 +69,7 @@ def answers(predictor: Predictor, case: Case) -> Answers:
 def main() -> None:
     print("| Model | Engine | Top-1 agreement | Largest change in ASR | FPR | Eager's FPR | Bound |")
     print("|---" * 7 + "|")
-    for cases in zoo, imagenet_head, bar_head:
+    for cases in zoo, resnet50:
         if sys.argv[1:] and cases.__name__ not in sys.argv:
             continue
         for case in cases():

@@ -1,6 +1,6 @@
 """Times calibration against the engine's bare forward passes over the same images, already decoded.
 
-INSTANTFORGET_TEST_DATA=DIR python -m benchmarks.calibration_cost [resnet18] [resnet18_large] [resnet50]
+INSTANTFORGET_TEST_DATA=DIR python -m benchmarks.calibration_cost [resnet18] [resnet50]
 """
 
 import io
@@ -31,10 +31,6 @@ BARE_BATCH = 64
 
 def resnet18(folder: Path) -> tuple[Classifier, Iterable[bytes]]:
     return cifar_resnet(folder, 64), cifar_jpegs(4000)
-
-
-def resnet18_large(folder: Path) -> tuple[Classifier, Iterable[bytes]]:
-    return cifar_resnet(folder, 64), cifar_jpegs(10_000)
 
 
 def resnet50(folder: Path) -> tuple[Classifier, Iterable[bytes]]:
@@ -105,7 +101,7 @@ def main() -> None:
     # A first, tiny job takes the imports out of the timings.
     with tempfile.TemporaryDirectory() as scratch:
         calibrate(cifar_resnet(Path(scratch), 8), cifar_jpegs(300))
-    for workload in resnet18, resnet18_large, resnet50:
+    for workload in resnet18, resnet50:
         if sys.argv[1:] and workload.__name__ not in sys.argv:
             continue
         with tempfile.TemporaryDirectory() as scratch:

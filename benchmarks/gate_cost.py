@@ -19,7 +19,7 @@ from instantforget.engines import Engine, probe_inputs
 from instantforget.engines.openvino import Graph, OpenVinoEngine, convert, has_bfloat16, ov
 from instantforget.models import logits_of
 
-SECONDS, FEWEST_TURNS = 5, 8
+SECONDS, FEWEST_TURNS = 3, 5
 PROFILED_SECONDS, PROFILED_KINDS = 1, 5
 
 

@@ -5,7 +5,6 @@ INSTANTFORGET_TEST_DATA=DIR python -m benchmarks.restart FOLDER [resnet18] [resn
 FOLDER keeps the bundles, and may be the one that benchmarks.compare uses.
 """
 
-import statistics
 import sys
 import tempfile
 import time
@@ -15,8 +14,6 @@ import psutil
 
 from benchmarks.compare.workloads import bundle
 from instantforget_cli.local_server import local_server
-
-RESTARTS = 3
 
 
 def start(path: Path, scratch: Path) -> tuple[float, str, int]:
@@ -36,10 +33,8 @@ def main() -> None:
     for model in sys.argv[2:] or ("resnet18", "resnet50", "vit"):
         path = bundle(folder, model)
         with tempfile.TemporaryDirectory() as scratch:
-            seconds, engines, memory = zip(
-                *(start(path, Path(scratch)) for _ in range(1 + RESTARTS)), strict=True
-            )
-        times = f"{seconds[0]:.1f} s | {statistics.median(seconds[1:]):.1f} s"
+            seconds, engines, memory = zip(*(start(path, Path(scratch)) for _ in range(2)), strict=True)
+        times = f"{seconds[0]:.1f} s | {seconds[1]:.1f} s"
         print(
             f"| {model} | {engines[-1]} | {times} | {memory[0] / 1e9:.1f}, {memory[-1] / 1e9:.1f} GB |",
             flush=True,
