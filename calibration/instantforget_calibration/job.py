@@ -141,6 +141,7 @@ def calibrate(
     tensors = {
         **fitted.tensors,
         **held_out.witnesses.as_tensors(),
+        "clean_leads": held_out.leads.sort().values,
         "tau": torch.tensor(tau),
         "clean_scores": torch.from_numpy(clean_scores.ascending),
     }

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from instantforget.conformal import CleanScores, exact_bound
 from instantforget.engines import Engine, start_engine
+from instantforget.engines.close_calls import leads_of
 from instantforget.guard import Assessment
 from instantforget.witnesses import WITNESSES, Promise, Witnesses
 from instantforget_calibration.checks import check_finite, check_held_out_count
@@ -18,6 +19,8 @@ class HeldOut:
     engine: Engine
     promise: Promise
     witnesses: Witnesses
+    leads: Tensor
+    """Each image's top logit less its second."""
     own: Tensor
     """Each image's undefended label."""
     defended: Tensor
@@ -44,18 +47,17 @@ def set_threshold(assessor: nn.Module, passes: Passes, fpr: float) -> HeldOut:
 
 def _assess(engine: Engine, passes: Passes, fpr: float) -> HeldOut:
     # Filled in place: thousands of small kept tensors would fragment the heap between batches.
-    scores = torch.empty(len(passes.parts["threshold"]))
+    scores, leads = torch.empty(2, len(passes.parts["threshold"]))
     answers = torch.empty(3, len(scores), dtype=torch.int64)
     done = 0
     for (logits, score, corrected_logits), labels in passes.run(engine, "threshold"):
         check_finite(logits, score)
         rows = slice(done, done := done + len(score))
-        scores[rows] = score
+        scores[rows], leads[rows] = score, torch.from_numpy(leads_of(logits.numpy()))
         answers[:, rows] = torch.stack([logits.argmax(1), corrected_logits.argmax(1), labels])
     check_held_out_count(done, fpr)
     own, corrected, labels = answers[:, :done]
     promise = Promise(CleanScores(scores[:done]), fpr, exact_bound(done, fpr))
     witnesses = Witnesses.record(engine, passes.preprocessing, promise)
-    return HeldOut(
-        engine, promise, witnesses, own, corrected.where(scores[:done] > promise.threshold, own), labels
-    )
+    defended = corrected.where(scores[:done] > promise.threshold, own)
+    return HeldOut(engine, promise, witnesses, leads[:done], own, defended, labels)

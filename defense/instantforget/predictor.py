@@ -18,6 +18,8 @@ from instantforget.bundle import Bundle
 from instantforget.corrections.referee import joint_answer
 from instantforget.engines import Engine, Program
 from instantforget.engines.cache import CacheEntry
+from instantforget.engines.choice import float32_twin
+from instantforget.engines.close_calls import SecondLook, lead_error, safe_lead
 from instantforget.engines.device_jpeg import DeviceJpeg
 from instantforget.guard import ENFORCE, Assessment, Policy, decide
 from instantforget.images import DEFAULT_MAX_PIXELS, Source
@@ -86,7 +88,12 @@ class Predictor:
             return Program(build, self.preprocessing, entry)
 
         assessor = program("assessor", lambda: bundle.guard.assessor)
-        self.engine = assessor.start(engine, partial(self._check, assessor), threads=threads, lanes=lanes)
+        self._safe_lead = 0.0
+        check = partial(self._check, assessor)
+        self.engine = assessor.start(engine, check, threads=threads, lanes=lanes)
+        if lead := self._safe_lead:
+            exact = assessor.start(float32_twin(engine), check, threads=threads, lanes=lanes, batches=False)
+            self.engine = SecondLook(self.engine, exact, lead)
         self._jpeg = DeviceJpeg(self.preprocessing, "cuda", self._compare) if engine == "cuda-jpeg" else None
         self._referee = None
         if bundle.manifest.referee is not None:
@@ -99,7 +106,8 @@ class Predictor:
     def _check(self, program: Program, engine: Engine) -> None:
         promise = self._promise
         if witnesses := Witnesses.stored_in(self.bundle.tensors):
-            witnesses.check(engine, promise)
+            error = lead_error(witnesses.check(engine, promise).logits, witnesses.testimonies[-1].logits)
+            self._safe_lead = safe_lead(self.bundle.tensors["clean_leads"], error)
         elif engine is not program.eager:  # Without witnesses, float32 stands for calibration's engine.
             Witnesses.record(engine, self.preprocessing, promise).check(program.eager, promise)
 

@@ -74,7 +74,7 @@ class Promise:
 class Witnesses:
     inputs: Tensor
     testimonies: tuple[Assessment, ...]
-    """What each of the engines that are known to keep the promise made of them."""
+    """What each of the engines that are known to keep the promise made of them. The last is eager torch."""
 
     @classmethod
     def record(cls, engine: Engine, preprocessing: Preprocessing, promise: Promise) -> Self:
@@ -99,14 +99,16 @@ class Witnesses:
         columns = map(torch.stack, zip(*self.testimonies, strict=True))
         return {INPUTS: self.inputs, **dict(zip(COLUMNS, columns, strict=True))}
 
-    def check(self, engine: Engine, promise: Promise) -> None:
-        """Raises `EngineError` unless `engine` comes close enough to one testimony."""
+    def check(self, engine: Engine, promise: Promise) -> Assessment:
+        """The engine's answers. Raises `EngineError` unless they come close enough to one testimony."""
         given = Assessment(*try_out(engine, self.inputs.numpy()))
         *others, last = self.testimonies
         for testimony in others:
             with suppress(EngineError):
-                return promise.check(given, testimony)
-        return promise.check(given, last)
+                promise.check(given, testimony)
+                return given
+        promise.check(given, last)
+        return given
 
 
 def _unvetoed(logits: Tensor) -> Tensor:

@@ -1,9 +1,10 @@
 """Picks the fastest engine that passes a check, going from the least exact to the most."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -62,16 +63,18 @@ class Program:
             probes = probe_inputs(self.preprocessing, PROBES)
             check_agreement(try_out(engine, probes), self.eager(probes))
 
-    def start(self, name: str, check: Check, *, threads: int | None = None, lanes: int = 1) -> Engine:
+    def start(
+        self, name: str, check: Check, *, threads: int | None = None, lanes: int = 1, batches: bool = True
+    ) -> Engine:
         """`auto` ends at eager torch; an engine that is asked for by name passes or raises `EngineError`.
 
         `threads` caps the cores that a compiled CPU engine takes, and `lanes` the pieces that it runs side
-        by side.
+        by side. Without `batches` it runs its inputs one by one, which takes less memory.
         """
         if name not in ENGINES:
             raise EngineError(f"unknown engine {name!r}; choose from {', '.join(ENGINES)}")
         reasons: list[str] = []
-        for candidate in self._candidates(name, threads, lanes):
+        for candidate in self._candidates(name, {"threads": threads, "lanes": lanes, "batches": batches}):
             try:
                 engine = candidate(check)
             except EngineError as error:
@@ -88,33 +91,46 @@ class Program:
     def _pipeline(self) -> nn.Module:
         return nn.Sequential(self.preprocessing.normalizer(), self._build()).eval()
 
-    def _candidates(self, name: str, threads: int | None, lanes: int) -> Iterator[Callable[[Check], Engine]]:
-        if name in ("cuda", "cuda-jpeg") or (name == "auto" and torch.cuda.is_available()):
+    def _candidates(self, name: str, sizing: Mapping[str, Any]) -> Iterator[Callable[[Check], Engine]]:
+        if _is_cuda(name):
             yield partial(_checked, lambda: cuda.graph_engine(self._pipeline, self.preprocessing))
             yield partial(_checked, lambda: cuda.SteppingEngine(self._pipeline))
         elif name != "eager":
-            yield from self._on_openvino(name, threads, lanes)
+            yield from self._on_openvino(name, sizing)
         if name in ("auto", "eager"):
             yield partial(_checked, lambda: self.eager)
 
-    def _on_openvino(self, name: str, threads: int | None, lanes: int) -> Iterator[Callable[[Check], Engine]]:
+    @cached_property
+    def _converted(self) -> Any:
         from instantforget.engines import openvino
 
-        converted = cache(lambda: openvino.convert(self._pipeline, probe_inputs(self.preprocessing, 2)))
+        return openvino.convert(self._pipeline, probe_inputs(self.preprocessing, 2))
+
+    def _on_openvino(self, name: str, sizing: Mapping[str, Any]) -> Iterator[Callable[[Check], Engine]]:
+        from instantforget.engines import openvino
 
         def start(bfloat16: bool, check: Check) -> Engine:
-            on = partial(openvino.OpenVinoEngine, bfloat16=bfloat16, threads=threads, lanes=lanes)
+            on = partial(openvino.OpenVinoEngine, bfloat16=bfloat16, **sizing)
             if entry := self._cached:
                 with suppress(EngineError):  # Only a fresh graph may condemn an engine.
                     return _checked(lambda: on(openvino.from_files(entry.read())), check)
-            engine = _checked(lambda: on(converted()), check)
+            engine = _checked(lambda: on(self._converted), check)
             if entry:
-                entry.write(lambda: openvino.to_files(converted()))
+                entry.write(lambda: openvino.to_files(self._converted))
             return engine
 
         if name != "openvino-float32" and openvino.has_bfloat16():
             yield partial(start, True)
         yield partial(start, False)
+
+
+def float32_twin(name: str) -> str:
+    """The exact engine on the same device as this one."""
+    return "eager" if _is_cuda(name) else "openvino-float32"
+
+
+def _is_cuda(name: str) -> bool:
+    return name in ("cuda", "cuda-jpeg") or (name == "auto" and torch.cuda.is_available())
 
 
 def _checked(build: Callable[[], Engine], check: Check) -> Engine:

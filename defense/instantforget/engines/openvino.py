@@ -84,9 +84,11 @@ class OpenVinoEngine:
 
     full_batch = 2 * PIECES[0]
 
-    def __init__(self, graph: Graph, *, bfloat16: bool, threads: int | None, lanes: int) -> None:
+    def __init__(
+        self, graph: Graph, *, bfloat16: bool, threads: int | None, lanes: int, batches: bool = True
+    ) -> None:
         values = math.prod(graph.input().partial_shape.get_min_shape()[1:])
-        sizes = [size for size in PIECES if size == 1 or size * values <= MOST_VALUES_A_PIECE]
+        sizes = [size for size in PIECES if size == 1 or (batches and size * values <= MOST_VALUES_A_PIECE)]
         settings = {
             "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",
             "INFERENCE_NUM_THREADS": threads or 0,
