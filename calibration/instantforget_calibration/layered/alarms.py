@@ -10,10 +10,11 @@ from instantforget.taps import View
 
 # Beside each deep tap's own distance. An odd but clean picture excites every channel. A trigger excites a
 # few, and leaves the rest as they were.
-DEEP = {"torn": 0.3, "contrast": -0.4, "loudness": -0.35, "bluff": 0.2, "early": -0.15}
+DEEP = {"torn": 0.35, "contrast": -0.33, "loudness": -0.3}
 # Beside the bluff. What is strange from the first layers on is an odd picture; a trigger grows with depth.
-BLUFF = {"bluff": 1.1, "torn": 0.4, "middle": 0.5, "early": -0.35, "loudness": -0.2}
-HEAD_STARTS = {"peaks": 0.3, "bluff": 1.0, "texture": -3.4}
+BLUFF = {"bluff": 2.0, "torn": 0.8, "middle": 0.75, "early": -0.5, "loudness": -0.3}
+# The last two start behind, so that they speak only when they are sure.
+HEAD_STARTS = {"peaks": 0.6, "bluff": -1.7, "texture": -3.2}
 # In units of a rivalry's own variance. It spreads the regression over all the taps.
 BLUFF_RIDGE = 0.5
 # Grey pictures in three channels have no texture of colour, and rounding must not pass for some.
