@@ -90,7 +90,7 @@ class LayeredFitter:
         check_fit_count(moments.count, self.fewest_images)
         summaries, logits, labels = (column[: moments.count] for column in kept)
         return Sample(
-            observer.views, widths, summaries, logits, labels, grey_level(model.preprocessing)
+            observer.views, widths, summaries, logits, labels, grey_level=grey_level(model.preprocessing)
         ), moments
 
     def _notes(self, sample: Sample) -> tuple[str, ...]:

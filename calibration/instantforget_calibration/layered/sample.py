@@ -1,7 +1,7 @@
 """What the model made of the images to fit on. Their number is capped, and so is this memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,7 @@ class Sample:
     logits: Tensor
     labels: Tensor
     """-1 where there is none."""
-    grey_level: float = 1 / 255
+    grey_level: float = field(default=1 / 255, kw_only=True)
     """The size of one grey level in the model's input."""
 
     def columns(self, *statistics: Statistic) -> Tensor:

@@ -110,7 +110,9 @@ class Program:
         from instantforget.engines import openvino
 
         def start(bfloat16: bool, check: Check) -> Engine:
-            on = partial(openvino.OpenVinoEngine, bfloat16=bfloat16, **sizing)
+            def on(graph: openvino.Graph) -> Engine:
+                return openvino.OpenVinoEngine(graph, bfloat16=bfloat16, **sizing)
+
             if entry := self._cached:
                 with suppress(EngineError):  # Only a fresh graph may condemn an engine.
                     return _checked(lambda: on(openvino.from_files(entry.read())), check)
