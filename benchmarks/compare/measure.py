@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from instantforget import Bundle, Predictor
 from instantforget.engines import MOST_LANES, default_cache
 
 PROBE_CANDIDATES = 8
+MOST_PREPARED = 512
 
 
 @dataclass(frozen=True)
@@ -100,20 +101,23 @@ class Session:
         """The engine with its gate, on prepared inputs: one at a time, or a full batch in every lane."""
         engine, alone = self._engine, trial.connections == 1
         size, lanes = (1, 1) if alone else (engine.full_batch, engine.lanes)
-        jpegs = self._traffic[trial.workload]
-        batch = np.stack(
-            [self._bundle.manifest.preprocessing.prepare(jpegs[n % len(jpegs)]) for n in range(size)]
-        )
+        jpegs = self._traffic[trial.workload][:MOST_PREPARED]
+        inputs = np.stack([self._bundle.manifest.preprocessing.prepare(jpeg) for jpeg in jpegs])
+        # All of the traffic in turn, since the engine runs near-ties twice.
+        starts = count(trial.round * len(inputs) // 3, size)
+
+        def batch() -> np.ndarray:
+            return inputs.take(np.arange(size) + next(starts), axis=0, mode="wrap")
 
         def lane(end: float) -> Tally:
             tally = Tally()
             while (started := time.perf_counter()) < end or len(tally.finishes) < 3:
-                engine(batch)
+                engine(batch())
                 tally.add(200, started)
             return tally
 
         with ThreadPoolExecutor(lanes) as threads:
-            list(threads.map(engine, [batch] * lanes))
+            list(threads.map(engine, [batch()] * lanes))
             tallies = list(threads.map(lane, [time.perf_counter() + self._seconds(trial)] * lanes))
         # Without each lane's last batch, which may have had the cores to itself.
         rate = sum(size / np.mean(tally.latencies[:-1]) for tally in tallies)

@@ -93,10 +93,11 @@ def markdown(results: Iterable[Result]) -> str:
 def _server_row(row: str, own: dict[int, Result]) -> Sequence[str]:
     loaded = own[max(own)]
     setup = loaded.trial.setup
+    _, precision, _, *remarks = loaded.engine.split(", ")
     settings = setup.describe() if setup.server in PEERS else ""
     return (
         row,
-        loaded.engine.split(", ")[1],
+        ", ".join([precision, *remarks]),
         *(_cell(own.get(count)) for count in (1, 8, 64)),
         f"{loaded.megabytes:,.0f}" if loaded.megabytes else "",
         f"{setup.server}, {settings}" if row == LENT else settings,
