@@ -6,6 +6,7 @@ INSTANTFORGET_TEST_DATA=DIR python -m benchmarks.agreement [zoo] [resnet50]
 import sys
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -74,10 +75,10 @@ def main() -> None:
             continue
         for case in cases():
             bundle = calibrate(case.classifier, case.calibration)
-            eager, *others = (
-                answers(Predictor(bundle, engine=name, lanes=MOST_LANES), case)
-                for name in ("eager", *ENGINES)
-            )
+            with patch("torch.cuda.is_available", return_value=False):  # The reference is the CPU's.
+                reference = Predictor(bundle, engine="eager")
+            eager = answers(reference, case)
+            others = (answers(Predictor(bundle, engine=name, lanes=MOST_LANES), case) for name in ENGINES)
             for other in others:
                 change = f"{np.abs(other.asr - eager.asr).max():.4f}" if case.triggered else ""
                 rates = " | ".join(

@@ -59,7 +59,8 @@ def calibrate(
         taps: The modules that the layered method reads, instead of those it would choose.
         referee: A trusted pretrained model, which has a say on flagged inputs and is stored in the bundle.
         ignore_labels: Use the model's predictions, for a set labelled for another task.
-        engine: `auto` takes the fastest whose scores agree with float32, or eager torch for a small job.
+        engine: `auto` takes the fastest whose scores agree with float32, or eager torch for a small job
+            or a GPU.
 
     Raises:
         CalibrationRefused: The result would not be safe to serve.
@@ -103,8 +104,7 @@ def calibrate(
             "add images or raise --fpr"
         )
     parts = split(usable, images.labels, fitter.plan(len(usable), held_out_needed), seed)
-    if encoder is None:  # A referee is large enough to be worth compiling.
-        engine = suitable_engine(engine, classifier, len(usable))
+    engine = suitable_engine(engine, [classifier, *filter(None, [encoder])], len(usable))
     passes = Passes(images, parts, classifier.preprocessing, engine=engine, progress=progress)
     try:
         fitted = fitter.fit(passes)
@@ -140,7 +140,7 @@ def calibrate(
     )
     tensors = {
         **fitted.tensors,
-        **held_out.witnesses.as_tensors(),
+        **(held_out.witnesses.as_tensors() if held_out.witnesses else {}),
         "clean_leads": held_out.leads.sort().values,
         "tau": torch.tensor(tau),
         "clean_scores": torch.from_numpy(clean_scores.ascending),

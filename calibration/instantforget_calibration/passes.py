@@ -31,13 +31,15 @@ def silent(stage: str, done: int, total: int) -> None:
     pass
 
 
-def suitable_engine(name: str, classifier: Classifier, images: int) -> str:
-    """`auto` compiles only a job that will repay it."""
+def suitable_engine(name: str, models: Sequence[Classifier], images: int) -> str:
+    """`auto` compiles only a job that will repay it. On a GPU, float16 could overflow, to gain seconds."""
     if name != "auto":
         return name
-    trial = trial_batch(classifier.preprocessing)
+    if torch.cuda.is_available():
+        return "eager"
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        classifier.module(trial)
+        for model in models:
+            model.module(trial := trial_batch(model.preprocessing))
     return "eager" if 0 < counter.get_total_flops() / len(trial) * images < SMALL_JOB else name
 
 

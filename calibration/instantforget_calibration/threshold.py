@@ -1,5 +1,6 @@
 """Scores the held-out images, on an engine whose threshold will also hold in float32."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from instantforget.conformal import CleanScores, exact_bound
 from instantforget.engines import Engine, start_engine
 from instantforget.engines.close_calls import leads_of
+from instantforget.errors import EngineError
 from instantforget.guard import Assessment
 from instantforget.witnesses import WITNESSES, Promise, Witnesses
 from instantforget_calibration.checks import check_finite, check_held_out_count
@@ -18,7 +20,8 @@ from instantforget_calibration.passes import Passes
 class HeldOut:
     engine: Engine
     promise: Promise
-    witnesses: Witnesses
+    witnesses: Witnesses | None
+    """None for a model that is random, or cannot take synthetic inputs. It runs on eager torch alone."""
     leads: Tensor
     """Each image's top logit less its second."""
     own: Tensor
@@ -34,11 +37,16 @@ def set_threshold(assessor: nn.Module, passes: Passes, fpr: float) -> HeldOut:
 
     def attempt(engine: Engine) -> None:
         held_out = _assess(engine, passes, fpr)
-        if engine.description != eager.description:
+        witnesses = Witnesses.record(engine, passes.preprocessing, held_out.promise)
+        if engine.description == eager.description:
+            with suppress(EngineError):
+                witnesses.check(eager, held_out.promise)
+                held_out = replace(held_out, witnesses=witnesses)
+        else:
             # Real images are the fairer test, and only now are there any.
             images = passes.sample("threshold", WITNESSES, seed=0)
             held_out.promise.check(Assessment(*engine(images)), Assessment(*eager(images)))
-            held_out = replace(held_out, witnesses=held_out.witnesses.also_trusting(eager))
+            held_out = replace(held_out, witnesses=witnesses.also_trusting(eager))
         attempts.append(held_out)
 
     passes.start(assessor, attempt)
@@ -58,6 +66,5 @@ def _assess(engine: Engine, passes: Passes, fpr: float) -> HeldOut:
     check_held_out_count(done, fpr)
     own, corrected, labels = answers[:, :done]
     promise = Promise(CleanScores(scores[:done]), fpr, exact_bound(done, fpr))
-    witnesses = Witnesses.record(engine, passes.preprocessing, promise)
     defended = corrected.where(scores[:done] > promise.threshold, own)
-    return HeldOut(engine, promise, witnesses, leads[:done], own, defended, labels)
+    return HeldOut(engine, promise, None, leads[:done], own, defended, labels)

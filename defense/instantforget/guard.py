@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from instantforget.conformal import CleanScores
+from instantforget.errors import EngineError
 from instantforget.observer import Observer
 from instantforget.taps import TapObserver
 
@@ -88,6 +89,8 @@ class Guard(nn.Module):
 
     @torch.no_grad()
     def forward(self, inputs: Tensor, policy: Policy | Sequence[Policy] = ENFORCE) -> Verdict[Tensor]:
+        if torch.jit.is_tracing():
+            raise EngineError("a trace would repeat this batch's verdicts for ever; trace `guard.assessor`")
         policies = [policy] * len(inputs) if isinstance(policy, Policy) else policy
         assessment = (column.float().numpy(force=True) for column in self.assessor(inputs))
         verdict = decide(*assessment, policies=policies, clean_scores=self.clean_scores, fpr=self.fpr)

@@ -21,6 +21,7 @@ from instantforget.engines.cache import CacheEntry
 from instantforget.engines.choice import float32_twin
 from instantforget.engines.close_calls import SecondLook, lead_error, safe_lead
 from instantforget.engines.device_jpeg import DeviceJpeg
+from instantforget.engines.eager import EagerEngine
 from instantforget.guard import ENFORCE, Assessment, Policy, decide
 from instantforget.images import DEFAULT_MAX_PIXELS, Source
 from instantforget.images.files import Spend
@@ -91,7 +92,7 @@ class Predictor:
         self._safe_lead = 0.0
         check = partial(self._check, assessor)
         self.engine = assessor.start(engine, check, threads=threads, lanes=lanes)
-        if lead := self._safe_lead:
+        if (lead := self._safe_lead) and not isinstance(self.engine, EagerEngine):
             exact = assessor.start(float32_twin(engine), check, threads=threads, lanes=lanes, batches=False)
             self.engine = SecondLook(self.engine, exact, lead)
         self._jpeg = DeviceJpeg(self.preprocessing, "cuda", self._compare) if engine == "cuda-jpeg" else None

@@ -34,13 +34,14 @@ def test_an_exact_engine_needs_no_second_look_even_after_ties_in_calibration():
 def test_a_predictor_keeps_the_answers_and_repeats_only_a_few_rows(monkeypatch):
     repeated, random = [], torch.Generator().manual_seed(0)
 
-    class Rounding(EagerEngine):
+    class Rounding:
+        description, lanes, full_batch = "made up", 1, 32
+
         def __init__(self, module, *, bfloat16, **_):
-            super().__init__(module)
-            self.rounds = bfloat16
+            self.exact, self.rounds = EagerEngine(module), bfloat16
 
         def __call__(self, batch):
-            logits, *rest = super().__call__(batch)
+            logits, *rest = self.exact(batch)
             repeated.append(0 if self.rounds else len(batch))
             return [logits + self.rounds * 0.005 * torch.randn(logits.shape, generator=random), *rest]
 

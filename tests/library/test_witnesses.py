@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy import stats
 
-from instantforget import Bundle, Predictor
+from instantforget import Bundle, Predictor, load_classifier
 from instantforget.conformal import CleanScores, exact_bound
 from instantforget.engines import openvino, probe_inputs
 from instantforget.engines.eager import EagerEngine
@@ -154,3 +154,27 @@ def test_the_stored_inputs_owe_nothing_to_the_calibration_images(bundle):
     synthetic = {each.tobytes() for each in probe_inputs(bundle.manifest.preprocessing, CANDIDATES)}
 
     assert {each.numpy().tobytes() for each in bundle.tensors["witness_inputs"]} < synthetic
+
+
+class Roots(torch.nn.Module):
+    def forward(self, values):
+        return values.sqrt()
+
+
+def test_a_model_that_cannot_take_synthetic_inputs_is_still_served():
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(6, 16), torch.nn.Tanh(), torch.nn.Linear(16, 3, bias=False)
+    model = torch.nn.Sequential(Roots(), torch.nn.LayerNorm(6), *layers)
+    amounts = torch.rand(400, 6).numpy()
+    bundle = calibrate(load_classifier(model, shape=(6,)), list(amounts))
+
+    predictor = Predictor(bundle)
+
+    assert "eager" in predictor.engine.description
+    answers = [prediction.original_label for prediction in predictor.predict(amounts)]
+    assert answers == model(torch.from_numpy(amounts)).argmax(1).tolist()
+
+
+def test_a_guard_refuses_a_trace_that_would_freeze_its_verdicts(bundle):
+    with pytest.raises(EngineError, match="repeat this batch"):
+        torch.jit.trace(bundle.guard, torch.zeros(1, 3, 32, 32))

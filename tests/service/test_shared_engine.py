@@ -3,13 +3,11 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import psutil
 import pytest
 
 from instantforget import Bundle
-from instantforget_client import RequestRefused
 from tests.serving import eventually
 
 
@@ -19,8 +17,8 @@ def engines(server):
 
 
 def score(server, content):
-    """On a new connection, so from any worker. None while the engine is away."""
-    with server.client() as client, suppress(RequestRefused):
+    """On a new connection, so from any worker."""
+    with server.client() as client:
         return client.predict(content).predictions[0].score
 
 
@@ -53,7 +51,8 @@ def test_one_engine_answers_reloads_restarts_and_ends_with_the_server(
 
     (first,) = engines(server)
     psutil.Process(first).kill()
-    assert eventually(lambda: score(server, files[0]), seconds=120) == pytest.approx(reloaded, rel=1e-4)
+    eventually(lambda: len(engines(server)) == 2)
+    assert [score(server, files[0]) for _ in range(6)] == pytest.approx([reloaded] * 6, rel=1e-4)
 
     server.process.terminate()
     server.process.wait(30)

@@ -29,7 +29,10 @@ def default_cache() -> Path | None:
     setting = os.environ.get("INSTANTFORGET_CACHE", "").strip()
     if setting.lower() == "off":
         return None
-    return Path(os.path.expanduser(setting)) if setting else platformdirs.user_cache_path("instantforget")  # noqa: PTH111
+    try:
+        return Path(setting).expanduser() if setting else platformdirs.user_cache_path("instantforget")
+    except RuntimeError:  # A container's user may have no home.
+        return None
 
 
 @dataclass(frozen=True)

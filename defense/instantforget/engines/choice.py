@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from instantforget.engines import cuda
@@ -101,17 +102,21 @@ class Program:
             yield partial(_checked, lambda: self.eager)
 
     @cached_property
+    def _example(self) -> NDArray[Any]:
+        return probe_inputs(self.preprocessing, 2)
+
+    @cached_property
     def _converted(self) -> Any:
         from instantforget.engines import openvino
 
-        return openvino.convert(self._pipeline, probe_inputs(self.preprocessing, 2))
+        return openvino.convert(self._pipeline, self._example)
 
     def _on_openvino(self, name: str, sizing: Mapping[str, Any]) -> Iterator[Callable[[Check], Engine]]:
         from instantforget.engines import openvino
 
         def start(bfloat16: bool, check: Check) -> Engine:
             def on(graph: openvino.Graph) -> Engine:
-                return openvino.OpenVinoEngine(graph, bfloat16=bfloat16, **sizing)
+                return openvino.OpenVinoEngine(graph, bfloat16=bfloat16, probes=self._example, **sizing)
 
             if entry := self._cached:
                 with suppress(EngineError):  # Only a fresh graph may condemn an engine.

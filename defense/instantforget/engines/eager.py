@@ -15,6 +15,8 @@ class EagerEngine:
 
     def __init__(self, module: nn.Module) -> None:
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        if self._device == "cuda":  # Its convolutions would otherwise be no more exact than float16.
+            torch.backends.cudnn.allow_tf32 = False
         # Moving a module changes it in place, and this one holds the caller's model.
         self._module = module if self._device == "cpu" else copy.deepcopy(module).to(self._device)
         self.description = f"eager torch, float32, {self._device}"

@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from instantforget.engines.agreement import check_agreement
 from instantforget.engines.tracing import trace
 
 # Importing openvino reports to an analytics service through this package. Without it, it uses a stub.
@@ -85,7 +86,14 @@ class OpenVinoEngine:
     full_batch = 2 * PIECES[0]
 
     def __init__(
-        self, graph: Graph, *, bfloat16: bool, threads: int | None, lanes: int, batches: bool = True
+        self,
+        graph: Graph,
+        *,
+        bfloat16: bool,
+        threads: int | None,
+        lanes: int,
+        batches: bool = True,
+        probes: NDArray[Any] | None = None,
     ) -> None:
         values = math.prod(graph.input().partial_shape.get_min_shape()[1:])
         sizes = [size for size in PIECES if size == 1 or (batches and size * values <= MOST_VALUES_A_PIECE)]
@@ -103,9 +111,18 @@ class OpenVinoEngine:
 
         with ThreadPoolExecutor(self.lanes) as compilers:
             self._by_size = dict(zip(sizes, compilers.map(compiled, sizes), strict=True))
+        if probes is not None:
+            self._check_every_size(probes)
         self._under_way = 0
         self._counting = threading.Lock()
         self.description = f"OpenVINO, {'bfloat16' if bfloat16 else 'float32'}, cpu"
+
+    def _check_every_size(self, probes: NDArray[Any]) -> None:
+        """Each is compiled apart, and a later check may cut its batch into other sizes."""
+        alone = _run([(self._alone, probe[None]) for probe in probes])
+        for size, compiled in self._by_size.items():
+            rows = np.arange(size) % len(probes)
+            check_agreement(_run([(compiled, probes[rows])]), [output[rows] for output in alone])
 
     def __call__(self, batch: NDArray[Any]) -> Sequence[Tensor]:
         with self._counting:

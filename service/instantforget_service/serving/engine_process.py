@@ -129,11 +129,13 @@ class _Host:
         return_memory()
 
     def _answer(self, connection: "Connection[Any, Any]") -> None:
-        loading = self._loader.submit(self._model, *connection.recv())
-        if error := loading.exception():
-            connection.send(EngineError(str(error)))
-            return
-        model = loading.result()
+        path, digest = connection.recv()
+        if (model := self._models.get(digest)) is None:  # The loader may be busy with another for long.
+            loading = self._loader.submit(self._model, path, digest)
+            if error := loading.exception():
+                connection.send(EngineError(str(error)))
+                return
+            model = loading.result()
         connection.send(model.facts)
         while True:
             step, batch, others = connection.recv()

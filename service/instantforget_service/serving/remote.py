@@ -47,6 +47,8 @@ class RemotePredictor:
             connection = self._idle.pop()
         except IndexError:
             connection, _ = self._connect()
+        if connection.poll():  # Its process ended while this worker was idle, and another has taken over.
+            connection, _ = self._connect()
         try:
             predictions: list[Prediction] = self._ask(connection, message)
         finally:

@@ -45,7 +45,7 @@ def goals() -> list[Goal]:
         Goal("Point blend", ["point-blend"], point_blend, 0.10, backbone="pointnet", paper_set="modelnet10"),
         *(
             Goal(ATTACKS[attack], [attack], "not tried", 0.10)
-            for attack in ("adaptive-blend", "adaptive-patch", "tact", "ftrojan")
+            for attack in ("adaptive-blend", "adaptive-blend-grey", "adaptive-patch", "tact", "ftrojan")
         ),
     ]
 
@@ -69,6 +69,8 @@ def targets_table(results: Results) -> Table:
         title = goal.title if data == goal.paper_set else f"{goal.title}, on {results.set_title(data)}"
         counted = f"{default.cells if isinstance(default, Figure) else 0} of {len(records)}"
         verdict = _verdict(goal, records, default)
+        if isinstance(default, Figure) and (changed := [r for r in records if attack_departures(r)]):
+            verdict += f" ({attack_title(changed[0].cell.attack)} with {attack_departures(changed[0])})"
         table.rows.append([title, goal.reported, paper, default, f"≤ {goal.most:g}", verdict, counted])
     return table
 

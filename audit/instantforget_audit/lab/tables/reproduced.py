@@ -111,7 +111,12 @@ def _backbones(results: Results, key: str, title: str) -> Table:
     for backbone, name in BACKBONES.items():
         if (records := results.cells(*FOUR_TRIGGERS, backbone=backbone)) or name in _reported_rows(table):
             table.reported(name)
-            table.both_methods(name, records=records)
+            counted = {record.cell.attack for record in records if record.has("default")}
+            lacking = [ATTACKS[attack] for attack in FOUR_TRIGGERS if attack not in counted]
+            is_partial_mean = counted and lacking and "asr" in table.columns
+            table.both_methods(
+                f"{name}, without {' and '.join(lacking)}" if is_partial_mean else name, records=records
+            )
     return table
 
 
