@@ -40,7 +40,7 @@ def read_cifar(split: str) -> tuple[Tensor, Tensor]:
 def common_flags(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--engine", default="auto", help="for evaluating")
-    parser.add_argument("--calibration-engine", default="eager")
+    parser.add_argument("--calibration-engine", default="auto")
     parser.add_argument("--seeds", type=int, default=1, help="how many splits to average over")
     parser.add_argument("--images", type=int, default=4000, help="to calibrate on; at most 5,000")
     parser.add_argument("--ignore-labels", action="store_true")
