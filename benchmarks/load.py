@@ -14,6 +14,7 @@ import numpy as np
 import uvloop
 
 LONGEST_RUN_SECONDS = 180
+ENOUGH_ANSWERS = 64
 
 Ask = Callable[[], Awaitable[int]]
 """Sends one request, and gives its status."""
@@ -89,7 +90,7 @@ def sending(port: int, requests: Sequence[bytes]) -> Connect:
 
 def saturate(connect: Connect, *, connections: int, seconds: float, drain: bool = True) -> Tally:
     """Each connection sends its next request as soon as it has an answer. The run settles for a quarter of
-    `seconds` and counts for all of them, and does each for at least as many answers as there are connections.
+    `seconds` and counts for all of them, or for longer if a slow server has not yet answered several batches.
     Without `drain`, it leaves the server with requests under way."""
     settling, tally = Tally(), Tally()
     counting: Tally | None = settling
@@ -101,9 +102,9 @@ def saturate(connect: Connect, *, connections: int, seconds: float, drain: bool 
             if counting is not None:
                 counting.add(status, started)
 
-    async def fill(phase: Tally, least_seconds: float) -> None:
+    async def fill(phase: Tally, least_seconds: float, least_answers: int) -> None:
         await asyncio.sleep(least_seconds)
-        while phase.statuses.total() < max(connections, 4):  # noqa: ASYNC110
+        while phase.statuses.total() < max(least_answers, 4):  # noqa: ASYNC110
             await asyncio.sleep(0.05)
 
     async def run() -> None:
@@ -118,9 +119,9 @@ def saturate(connect: Connect, *, connections: int, seconds: float, drain: bool 
                 asks.append(await connect(closing))
                 await asyncio.sleep(0.002)  # or one of a server's workers could accept them all
             callers = [group.create_task(caller(ask)) for ask in asks]
-            await fill(settling, seconds / 4)
+            await fill(settling, seconds / 4, connections)
             counting = tally
-            await fill(tally, seconds)
+            await fill(tally, seconds, min(3 * connections, ENOUGH_ANSWERS))
             counting = None
             for task in () if drain else callers:
                 task.cancel()

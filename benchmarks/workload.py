@@ -1,6 +1,7 @@
 """The images, and the small model, that the serving benchmarks share."""
 
 import io
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import torch
 from PIL import Image, ImageChops, ImageFilter
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from benchmarks.measuring import CIFAR, MEAN, STD, shared_folder
 from instantforget import load_classifier
@@ -55,18 +56,32 @@ def _open(file: bytes) -> Image.Image:
 
 
 def cifar_resnet(folder: Path, width: int) -> Classifier:
-    """Speed does not depend on what the weights mean, so they are random."""
+    """At width 64 it answers as a trained model does, which matters because near-ties run twice. At any other
+    width its weights are random."""
     torch.manual_seed(0)
     module = CifarResNet18(width=width)
-    images = CIFAR.normalizer()(torch.from_numpy(np.stack([CIFAR.prepare(jpeg) for jpeg in cifar_jpegs(64)])))
-    # Without these two steps nearly every image gets the same class.
-    torch.optim.swa_utils.update_bn([images], module)
-    with torch.no_grad():
-        module.linear.bias -= module.eval()(images).mean(0)
+    (_widen_trained if width == 64 else _spread_answers)(module)
     save_file(module.state_dict(), weights := folder / "weights.safetensors")
     return load_classifier(
         "builtin:cifar-resnet18", weights=weights, arguments={"width": width}, size=32, mean=MEAN, std=STD
     )
+
+
+def _widen_trained(module: CifarResNet18) -> None:
+    """Gives it each channel of a trained half-width model twice: the same function, for the full work."""
+    trained = load_file(shared_folder() / "zoo/resnet18-badnets.safetensors")
+    for name, tensor in module.state_dict().items():
+        if tensor.ndim:
+            repeats = [wide // narrow for wide, narrow in zip(tensor.shape, trained[name].shape, strict=True)]
+            tensor.copy_(trained[name].float().repeat(repeats) / math.prod(repeats[1:]))
+
+
+@torch.no_grad()
+def _spread_answers(module: CifarResNet18) -> None:
+    """Fresh random weights put nearly every image in one class."""
+    images = CIFAR.normalizer()(torch.from_numpy(np.stack([CIFAR.prepare(jpeg) for jpeg in cifar_jpegs(64)])))
+    torch.optim.swa_utils.update_bn([images], module)
+    module.linear.bias -= module.eval()(images).mean(0)
 
 
 def wide_resnet_bundle(folder: Path, calibration: list[bytes]) -> Path:
