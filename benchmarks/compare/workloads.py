@@ -26,7 +26,7 @@ class Workload:
 
 
 WORKLOADS = {
-    "resnet18": Workload("ResNet-18, 32x32", "resnet18", None, 2000, rounds=5),
+    "resnet18": Workload("ResNet-18, 32x32", "resnet18", None, 2000, rounds=3),
     "resnet50": Workload("ResNet-50, 500x375", "resnet50", ORDINARY, 200, rounds=3, every_body=True),
     "resnet50-12mp": Workload("ResNet-50, 12 megapixels", "resnet50", TWELVE_MEGAPIXELS, 24),
     "vit": Workload("ViT-B/16, 500x375", "vit", ORDINARY, 200),
