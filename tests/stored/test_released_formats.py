@@ -10,11 +10,13 @@ import pytest
 from instantforget import Bundle, Predictor
 from instantforget_client import Stream
 
-pytestmark = pytest.mark.parametrize(
-    "stored", sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name
-)
+
+def each_version_with(part):
+    folders = sorted(path.parent for path in Path(__file__).parent.glob(f"v*/{part}"))
+    return pytest.mark.parametrize("stored", folders, ids=lambda path: path.name)
 
 
+@each_version_with("layered")
 @pytest.mark.parametrize("method", ["layered", "paper"])
 def test_a_bundle_gives_the_answers_that_it_gave(stored, method):
     labels, flags, scores = zip(*json.loads((stored / "answers.json").read_text())[method], strict=True)
@@ -25,6 +27,7 @@ def test_a_bundle_gives_the_answers_that_it_gave(stored, method):
     assert [p.score for p in predictions] == pytest.approx(scores, rel=1e-3, abs=1e-2)
 
 
+@each_version_with("state")
 def test_streams_history_quarantine_and_audits_are_whole(stored, serve_here, tmp_path):
     state = shutil.copytree(stored / "state", tmp_path / "state")
 
