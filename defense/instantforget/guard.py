@@ -89,7 +89,7 @@ class Guard(nn.Module):
 
     @torch.no_grad()
     def forward(self, inputs: Tensor, policy: Policy | Sequence[Policy] = ENFORCE) -> Verdict[Tensor]:
-        if torch.jit.is_tracing():
+        if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
             raise EngineError("a trace would repeat this batch's verdicts for ever; trace `guard.assessor`")
         policies = [policy] * len(inputs) if isinstance(policy, Policy) else policy
         assessment = (column.float().numpy(force=True) for column in self.assessor(inputs))
