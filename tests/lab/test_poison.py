@@ -79,7 +79,7 @@ def test_the_printed_commands_work_on_disjoint_lossless_sets(data, tmp_path):
 
 def test_all_to_all_is_the_target_next_and_unsafe_class_names_become_indices(tmp_path):
     data = write_npz(tmp_path / "set.npz", names=["../up", "a/b", "c", "d"])
-    printed = poison(data, tmp_path / "out", "--attack=all-to-all")
+    printed = poison(data, tmp_path / "out", "--attack=all-to-all", "--width=8", "--epochs=12")
 
     assert "--target next" in printed
     assert follow(printed, audit=False)["asr"] > 0.5
