@@ -18,9 +18,7 @@ RIDGE_PER_VALUE = 1 / 3
 
 def fit_probe(sample: Sample, centre: Tensor, scale: Tensor) -> dict[str, Tensor]:
     """The tensors of `ProbeVeto`. `centre` and `scale` standardise the summaries."""
-    length = sum(
-        width for view, width in zip(sample.views, sample.widths, strict=True) if view.statistic == "grid"
-    )
+    length = int(sample.columns("grid").sum())
     grids = clipped_grids(sample.summaries, centre[-length:].float(), scale[-length:].float())
     logits = sample.logits - sample.logits.mean(1, keepdim=True)
     usual_grid, usual_logits = grids.mean(0), logits.mean(0)

@@ -21,9 +21,9 @@ class Sample:
     grey_level: float = field(default=1 / 255, kw_only=True)
     """The size of one grey level in the model's input."""
 
-    def columns(self, *statistics: Statistic) -> Tensor:
-        """A mask of the summaries' columns that hold these statistics."""
-        wanted = torch.tensor([view.statistic in statistics for view in self.views])
+    def columns(self, statistic: Statistic) -> Tensor:
+        """A mask of the summaries' columns that hold this statistic."""
+        wanted = torch.tensor([view.statistic == statistic for view in self.views])
         return wanted.repeat_interleave(torch.tensor(self.widths))
 
     @property

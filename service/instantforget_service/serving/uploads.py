@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from instantforget.errors import InputError, InputTooLarge
 from instantforget.images import Preprocessing
+from instantforget.images.arrays import NPY_MAGIC
 from instantforget_service.errors import BadInput, TooLarge
 from instantforget_service.serving.threads import deferential_threads
 from instantforget_service.settings import Settings
@@ -23,7 +24,7 @@ Prepare = Callable[..., list[NDArray[Any]]]
 MOST_DECODERS = 16
 LIGHT_BYTES, LIGHT_PIXELS = 16 << 10, 128 * 128
 """So little is parsed and decoded sooner than a thread is woken and heard from."""
-JPEG, NPY, PNG = b"\xff\xd8", b"\x93NUMPY", b"\x89PNG"
+JPEG, PNG = b"\xff\xd8", b"\x89PNG"
 INFLATING_CHUNK = re.compile(b"zTXt|iTXt|iCCP")
 """In a PNG these grow a thousandfold, however few its pixels."""
 TEXT_HINT = (
@@ -72,7 +73,9 @@ def _looks_light(upload: Upload, preprocessing: Preprocessing) -> bool:
         return upload.nbytes <= LIGHT_BYTES
     if len(upload) > LIGHT_BYTES:
         return False
-    return upload.startswith((JPEG, NPY)) or (upload.startswith(PNG) and not INFLATING_CHUNK.search(upload))
+    return upload.startswith((JPEG, NPY_MAGIC)) or (
+        upload.startswith(PNG) and not INFLATING_CHUNK.search(upload)
+    )
 
 
 def _decode(uploads: Iterable[Upload], prepare: Prepare, settings: Settings) -> list[Decoded]:
