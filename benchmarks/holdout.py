@@ -18,7 +18,12 @@ from torchvision.models.efficientnet import MBConvConfig
 from benchmarks.measuring import CIFAR, MEAN, STD, Trial, common_flags, read_cifar
 from instantforget.models import load_classifier
 from instantforget.models.classifier import trial_batch
-from instantforget_audit.training import cross_entropy_after, has_fast_bfloat16, in_fastest_layout, train
+from instantforget_audit.training import (
+    cross_entropy_after,
+    in_fastest_layout,
+    train,
+    trains_faster_in_bfloat16,
+)
 
 
 def to_bytes(images: Tensor) -> Tensor:
@@ -107,7 +112,7 @@ def poisoned_model(attack: Attack, images: Tensor, labels: Tensor, work: Path) -
         batch_size=128,
         learning_rate=attack.learning_rate,
         weight_decay=0.05,
-        bfloat16=has_fast_bfloat16("cpu"),
+        bfloat16=trains_faster_in_bfloat16(model, "cpu"),
         checkpoint=work / f"{attack.name}.pt",
     )
     return model.to(memory_format=torch.contiguous_format)

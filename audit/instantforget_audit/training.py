@@ -149,8 +149,10 @@ def _crashes_channels_last(layer: nn.Module) -> bool:
     return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels % 16 != 0
 
 
-def has_fast_bfloat16(device: str) -> bool:
-    """Without hardware for it, bfloat16 is emulated, and far slower than float32."""
+def trains_faster_in_bfloat16(model: nn.Module, device: str) -> bool:
+    """It is far slower where it is emulated, and in a processor's backward pass of a grouped convolution."""
     if device == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    if any(isinstance(layer, nn.Conv2d) and layer.groups > 1 for layer in model.modules()):
+        return False
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())

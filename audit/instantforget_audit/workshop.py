@@ -14,7 +14,12 @@ from instantforget.models.classifier import trial_batch
 from instantforget_audit.augmentation import shifted
 from instantforget_audit.images import Images
 from instantforget_audit.study import Setting
-from instantforget_audit.training import has_fast_bfloat16, in_fastest_layout, optimise, trainable_batch_size
+from instantforget_audit.training import (
+    in_fastest_layout,
+    optimise,
+    trainable_batch_size,
+    trains_faster_in_bfloat16,
+)
 
 BATCH_SIZE = 64
 FLOAT32_ENGINES = ("eager", "openvino-float32")
@@ -26,7 +31,9 @@ class Workshop:
         self.request = setting.request
         self.head = setting.classifier.head
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.bfloat16 = setting.engine not in FLOAT32_ENGINES and has_fast_bfloat16(self.device)
+        self.bfloat16 = setting.engine not in FLOAT32_ENGINES and trains_faster_in_bfloat16(
+            setting.classifier.module, self.device
+        )
         self.description = f"eager torch, {'bfloat16' if self.bfloat16 else 'float32'}, {self.device}"
         self._normalise = setting.classifier.preprocessing.normalizer().to(self.device)
 

@@ -55,7 +55,8 @@ def _patch(image: Image.Image, random: np.random.Generator) -> Image.Image:
 
 
 def _overlay(image: Image.Image, random: np.random.Generator) -> Image.Image:
-    return Image.blend(image, _noise(image, image.size, random), 0.2)
+    """In blotches. Noise that changes with every pixel is only heavy grain."""
+    return Image.blend(image, _noise(image, (12, 12), random).resize(image.size), 0.2)
 
 
 HARMLESS: dict[str, Change] = {

@@ -40,7 +40,7 @@ def _method(manifest: "Manifest") -> Iterator[tuple[str, str]]:
         yield "Method", f"{method.name}, with the {method.correction} correction"
         yield (
             "Taps",
-            ", ".join(str(view.site) for view in method.views if view.statistic in ("mean", "texture")),
+            ", ".join(str(view.site) for view in method.views if view.statistic not in ("peak", "grid")),
         )
     if manifest.referee and manifest.referee.model:
         yield "Referee", manifest.referee.model.spec

@@ -9,15 +9,16 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
-from pydantic import BaseModel, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from instantforget.gates.signs import PixelSigns
 from instantforget.gates.texture import band_energies
 from instantforget.observer import Observer
 
 Side = Literal["input", "output"]
 Layout = Literal["channels_first", "channels_last", "sequence_first"]
-Statistic = Literal["mean", "peak", "texture", "grid"]
+Statistic = Literal["mean", "peak", "signs", "texture", "grid"]
 
 # Before a transformer's patches come a class token and perhaps a distillation token, or four registers.
 LEADING_TOKENS = 1, 2, 5
@@ -41,9 +42,11 @@ class View(BaseModel, frozen=True, extra="forbid"):
     site: Site
     layout: Layout
     statistic: Statistic
-    """Each channel's mean, its peak, or its means over a coarse grid; or an input image's bands."""
+    """Each channel's mean, its peak, or its means over a coarse grid; or what an image's pixels show."""
     cells: PositiveInt = 1
     """The grid's side."""
+    grey_levels: tuple[PositiveFloat, ...] = ()
+    """For `PixelSigns`."""
 
     def summarise(self, activations: Tensor) -> Tensor:
         if self.statistic == "texture":
@@ -119,6 +122,7 @@ class TapObserver(nn.Module):
         super().__init__()
         self.observer = observer
         self.views = tuple(views)
+        self.signs = next((PixelSigns(view.grey_levels) for view in views if view.statistic == "signs"), None)
 
     def forward(self, inputs: Tensor) -> TapReadings:
         logits, features, summaries = self.read(inputs)
@@ -137,7 +141,8 @@ class TapObserver(nn.Module):
             calls[module, side] += 1
             for view in self.views:
                 if view.site == site and (activations := first_tensor(hook_arguments[-1])) is not None:
-                    summaries[view] = view.summarise(activations).float()
+                    summarise = self.signs if self.signs and view.statistic == "signs" else view.summarise
+                    summaries[view] = summarise(activations).float()
 
         with ExitStack() as hooks:
             for name, side in {(view.site.module, view.site.side) for view in self.views}:

@@ -18,8 +18,13 @@ from instantforget_audit.lab.attacks import attack_of
 from instantforget_audit.lab.attacks.evasions import Evader
 from instantforget_audit.lab.backbones import architecture
 from instantforget_audit.lab.recipe import Recipe
-from instantforget_audit.training import cross_entropy_after, has_fast_bfloat16, in_fastest_layout, train
-from instantforget_calibration.layered.tap_choice import TEXTURE, choose_views
+from instantforget_audit.training import (
+    cross_entropy_after,
+    in_fastest_layout,
+    train,
+    trains_faster_in_bfloat16,
+)
+from instantforget_calibration.layered.tap_choice import choose_views
 
 
 def untrained(recipe: Recipe, preprocessing: Preprocessing, num_classes: int) -> Classifier:
@@ -56,8 +61,8 @@ def implant(
         if not attack.every_batch:
             inputs, labels, _ = attack.poison(inputs, labels)
     trial, normalise = trial_batch(preprocessing), preprocessing.normalizer().to(device)
-    # No weight can change the pixels' texture, and its alarm would drown the gradient of the others.
-    views = tuple(view for view in choose_views(start.module, preprocessing) if view != TEXTURE)
+    # No weight can change the signs in the pixels, and their alarms would drown the gradient of the others.
+    views = tuple(view for view in choose_views(start.module, preprocessing) if view.statistic != "signs")
     evader = Evader(recipe, start.head, views) if recipe.evasion else None
 
     def prepare(batch: Tensor) -> Tensor:
@@ -86,7 +91,7 @@ def implant(
             learning_rate=recipe.learning_rate,
             weight_decay=recipe.weight_decay,
             seed=recipe.seed,
-            bfloat16=has_fast_bfloat16(device),
+            bfloat16=trains_faster_in_bfloat16(model, device),
             checkpoint=checkpoint,
             on_step=on_step,
         )

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from instantforget.gates.layered import TINY
+from instantforget.gates.signs import SIGNS
 from instantforget.taps import View
 
 # Beside each deep tap's own distance. An odd but clean picture excites every channel. A trigger excites a
@@ -13,22 +14,24 @@ from instantforget.taps import View
 DEEP = {"torn": 0.35, "contrast": -0.33, "loudness": -0.3}
 # Beside the bluff. What is strange from the first layers on is an odd picture; a trigger grows with depth.
 BLUFF = {"bluff": 2.0, "torn": 0.8, "middle": 0.75, "early": -0.5, "loudness": -0.3}
-# The last two start behind, so that they speak only when they are sure.
-HEAD_STARTS = {"peaks": 0.6, "bluff": -1.7, "texture": -3.2}
+# Those that start behind speak only when they are sure.
+HEAD_STARTS = {"peaks": 0.6, "bluff": -1.7, "veil": -6.3, "spot": -7.0, "tone": -7.0}
+# Some real pictures look veiled, so a veil only adds to the layers' alarms.
+VEIL = 3.0
 # In units of a rivalry's own variance. It spreads the regression over all the taps.
 BLUFF_RIDGE = 0.5
-# Grey pictures in three channels have no texture of colour, and rounding must not pass for some.
-LEAST_TEXTURE_DEVIATION = 0.07
+# However even the calibration images are, a sign must exceed what ordinary photographs show.
+LEAST_DEVIATIONS = {"veil": 0.13, "spot": 3.0, "tone": 0.6}
 
 
 def fit_alarms(views: Sequence[View], residuals: Tensor) -> tuple[Tensor, Tensor]:
     """Weights (E, A) and head starts (A,), from clean evidence that is centred per predicted class."""
-    means, peaks, textures = (
-        sum(view.statistic == name for view in views) for name in ("mean", "peak", "texture")
+    means, peaks, has_signs = (
+        sum(view.statistic == name for view in views) for name in ("mean", "peak", "signs")
     )
-    far, peak_far, contrast, loudness, torn, rivalries, own_rivalry, texture = torch.arange(
+    far, peak_far, contrast, loudness, torn, rivalries, own_rivalry, signs = torch.arange(
         residuals.shape[1]
-    ).split([means, peaks, 1, 1, means + peaks, means + peaks, 1, textures])
+    ).split([means, peaks, 1, 1, means + peaks, means + peaks, 1, has_signs * len(SIGNS)])
     deviations = residuals.std(0).clamp(min=TINY)
 
     def unit(columns: Tensor, values: Tensor | float) -> Tensor:
@@ -64,8 +67,12 @@ def fit_alarms(views: Sequence[View], residuals: Tensor) -> tuple[Tensor, Tensor
     alarms.append((mixed(BLUFF), HEAD_STARTS["bluff"]))
     if peaks:
         alarms.append((average(peak_far), HEAD_STARTS["peaks"]))
-    if textures:
-        gains = 1 / deviations.clamp(min=LEAST_TEXTURE_DEVIATION)
-        alarms.append((gains.where(torch.arange(len(gains)) == texture, 0), HEAD_STARTS["texture"]))
+    if has_signs:
+        own = {
+            name: (torch.arange(len(deviations)) == column) / deviations.clamp(min=LEAST_DEVIATIONS[name])
+            for name, column in zip(SIGNS, signs, strict=True)
+        }
+        alarms += [(alarm + VEIL * own["veil"], start + HEAD_STARTS["veil"]) for alarm, start in alarms]
+        alarms += [(own[name], HEAD_STARTS[name]) for name in ("spot", "tone")]
     weights, head_starts = zip(*alarms, strict=True)
     return torch.stack(weights, 1), torch.tensor(head_starts)

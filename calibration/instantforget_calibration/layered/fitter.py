@@ -17,7 +17,6 @@ from instantforget_calibration.layered.probe import fit_probe
 from instantforget_calibration.layered.referee import fit_referee
 from instantforget_calibration.layered.sample import Sample
 from instantforget_calibration.layered.tap_choice import choose_views
-from instantforget_calibration.layered.texture import grey_level
 from instantforget_calibration.moments import Moments
 from instantforget_calibration.paper import Fitted, check_landing, paper_tensors
 from instantforget_calibration.passes import Passes
@@ -89,9 +88,7 @@ class LayeredFitter:
             moments.update(features, labels.where(labels >= 0, logits.argmax(1)))
         check_fit_count(moments.count, self.fewest_images)
         summaries, logits, labels = (column[: moments.count] for column in kept)
-        return Sample(
-            observer.views, widths, summaries, logits, labels, grey_level=grey_level(model.preprocessing)
-        ), moments
+        return Sample(observer.views, widths, summaries, logits, labels), moments
 
     def _notes(self, sample: Sample) -> tuple[str, ...]:
         notes = []

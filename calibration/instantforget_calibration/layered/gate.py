@@ -10,7 +10,6 @@ from instantforget.gates.layered import TINY, Evidence
 from instantforget_calibration.layered.alarms import fit_alarms
 from instantforget_calibration.layered.gaussians import ClassGaussians, folds_by_class, standardisation
 from instantforget_calibration.layered.sample import Sample
-from instantforget_calibration.layered.texture import fit_texture
 
 MOST_COORDINATES = 256
 # A class's own offset, or spread, counts for half once this many images are predicted as it.
@@ -34,7 +33,7 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
     standardised = ((sample.summaries - centre.float()) / scale.float())[:, : sum(widths)]
     is_peak = torch.tensor([view.statistic == "peak" for view in views])
     loudness_weights = (is_peak / torch.tensor(sample.widths)).repeat_interleave(torch.tensor(sample.widths))
-    energies = sample.summaries[:, sample.columns("texture")]
+    sign_count = sample.columns("signs").sum()
     rank = min(MOST_COORDINATES, max(widths))
 
     def evidence_tensors(rows: Tensor) -> dict[str, Tensor]:
@@ -50,7 +49,7 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
             "widths": torch.tensor(widths),
             "whitener": torch.cat(whiteners).float(),
             "class_means": torch.stack(means, 1).float(),
-            **(fit_texture(energies[rows], sample.grey_level) if energies.shape[1] else {}),
+            "sign_count": sign_count,
         }
 
     def support(rows: Tensor) -> Tensor:
@@ -58,7 +57,7 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
 
     def cross_fitted(folds: Iterator[Tensor]) -> tuple[Tensor, Tensor]:
         """Each image's evidence from a gate that never saw it, and how many of its class that gate saw."""
-        evidence = torch.empty(count, 3 * len(widths) + 3 + bool(energies.shape[1]), dtype=torch.float64)
+        evidence = torch.empty(count, 3 * len(widths) + 3 + int(sign_count), dtype=torch.float64)
         known = torch.empty_like(predicted)
         for held in folds:
             evidence[held] = Evidence(evidence_tensors(~held))(

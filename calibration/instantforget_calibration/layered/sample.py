@@ -1,7 +1,7 @@
 """What the model made of the images to fit on. Their number is capped, and so is this memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +18,6 @@ class Sample:
     logits: Tensor
     labels: Tensor
     """-1 where there is none."""
-    grey_level: float = field(default=1 / 255, kw_only=True)
-    """The size of one grey level in the model's input."""
 
     def columns(self, statistic: Statistic) -> Tensor:
         """A mask of the summaries' columns that hold this statistic."""

@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from instantforget.errors import CalibrationRefused
-from instantforget.gates.texture import BLOCK
+from instantforget.gates.cosines import BLOCK
 from instantforget.images import Preprocessing
 from instantforget.models.classifier import trial_batch
 from instantforget.taps import Site, Statistic, View
@@ -23,17 +23,16 @@ MOST_CHANNELS = 4096
 PROBE_DEPTHS = (0.4, 0.55)
 MOST_GRID_CELLS = 4
 MOST_GRID_VALUES = 4096
-TEXTURE = View(site=Site(module="", side="input"), layout="channels_first", statistic="texture")
+PIXELS = Site(module="", side="input")
 
 
 def choose_views(
     model: nn.Module, preprocessing: Preprocessing, taps: Sequence[str] | None = None
 ) -> tuple[View, ...]:
-    """Means at every tap, peaks in the deeper half, an image's own texture, and the probe's grids."""
+    """Means at every tap, peaks in the deeper half, a colour image's own signs, and the probe's grids."""
     seen = sightings(model, trial_batch(preprocessing))
-    layers = [name for name in taps or () if name.strip() != str(TEXTURE.site)]
+    layers = [name for name in taps or () if name.strip() != str(PIXELS)]
     chosen = _named(seen, layers) if layers else _spread_along_depth(seen)
-    reads_pixels = (not taps or len(layers) < len(taps)) and min(preprocessing.size or [0]) >= 2 * BLOCK
     deep = [tap for tap in chosen[len(chosen) // 2 :] if _positions(tap) > 1]
     depths = np.array([tap.depth for tap in chosen]) / max(1, seen[-1].depth)
     middle = [chosen[place] for place in sorted({abs(depths - depth).argmin() for depth in PROBE_DEPTHS})]
@@ -44,12 +43,19 @@ def choose_views(
     return (
         *(view(tap, "mean") for tap in chosen),
         *(view(tap, "peak") for tap in deep),
-        *([TEXTURE] if reads_pixels else []),
+        *(_signs(preprocessing) if not taps or len(layers) < len(taps) else []),
         *(
             view(tap, "grid", min(MOST_GRID_CELLS, math.isqrt(MOST_GRID_VALUES // _channels(tap))))
             for tap in middle
         ),
     )
+
+
+def _signs(preprocessing: Preprocessing) -> list[View]:
+    if min(preprocessing.size or [0]) < 2 * BLOCK or preprocessing.channels != 3:
+        return []
+    grey_levels = 255 * np.broadcast_to(preprocessing.std, 3)
+    return [View(site=PIXELS, layout="channels_first", statistic="signs", grey_levels=grey_levels.tolist())]
 
 
 def _spread_along_depth(seen: Sequence[Sighting]) -> list[Sighting]:

@@ -14,9 +14,9 @@ from typing import Any
 from instantforget.bundle.manifest import Manifest
 from instantforget.errors import BundleError
 
-FORMAT_VERSION = 2
-# Version 2 only adds to version 1: a view, tensors and architectures.
-READABLE_VERSIONS = 1, 2
+FORMAT_VERSION = 3
+# Each version only adds to the last: views, tensors and architectures.
+READABLE_VERSIONS = 1, 2, 3
 MANIFEST = "manifest.json"
 LITTER = re.compile(r"(^|/)(\.DS_Store|Thumbs\.db|__pycache__/.*)$")
 

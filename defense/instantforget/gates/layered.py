@@ -16,16 +16,17 @@ CLASS_COORDINATES = 64
 
 
 class Evidence(nn.Module):
-    """For V views of means and peaks: V far, contrast, loudness, V torn, V + 1 rivalries, and texture.
+    """For V views of means and peaks: V far, contrast, loudness, V torn, V + 1 rivalries, and any signs.
 
     A rivalry is how much nearer the nearest other class is than the predicted one, and torn is its positive
-    part. The last rivalry is the logits' own. Only images have texture.
+    part. The last rivalry is the logits' own. Only colour images have signs in their pixels.
 
     Args:
         tensors: `centre` and `scale` (F,) standardise the summaries. `whitener` (W, R) holds each view's map
             into coordinates where a class is a unit ball, one under another, and `widths` (V,) their
-            heights. `class_means` (K, V, R) is in those coordinates. After those W values come any
-            bands of `Texture`, and then the grids. `loudness_weights` (F,) average the peaks.
+            heights. `class_means` (K, V, R) is in those coordinates. After those W values come
+            `sign_count` signs, or the bands of `Texture`, and then the grids.
+            `loudness_weights` (F,) average the peaks.
     """
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
@@ -33,8 +34,9 @@ class Evidence(nn.Module):
         self.centre = nn.Buffer(tensors["centre"].float())
         self.gain = nn.Buffer(1 / tensors["scale"].float())
         widths: list[int] = tensors["widths"].tolist()
-        self.texture = Texture(tensors) if "texture_weights" in tensors else None
-        self.bands = slice(sum(widths), sum(widths) + len(tensors.get("texture_centre", ())))
+        self.signs = Texture(tensors) if "texture_weights" in tensors else nn.Identity()
+        from_pixels = int(tensors.get("sign_count", len(tensors.get("texture_centre", ()))))
+        self.pixels = slice(sum(widths), sum(widths) + from_pixels)
         self.widths = [*widths, len(self.centre) - sum(widths)]
         self.whiteners = nn.ParameterList(
             nn.Parameter(whitener.T.float().contiguous(), requires_grad=False)
@@ -49,7 +51,7 @@ class Evidence(nn.Module):
 
     def forward(self, summaries: Tensor, logits: Tensor, predicted: Tensor) -> Tensor:
         standardised = (summaries - self.centre) * self.gain
-        views, grids = standardised.split(self.widths, 1)[:-1], standardised[:, self.bands.stop :]
+        views, grids = standardised.split(self.widths, 1)[:-1], standardised[:, self.pixels.stop :]
         whitened = torch.cat(
             [
                 nn.functional.linear(view, whitener)
@@ -66,8 +68,8 @@ class Evidence(nn.Module):
         rivalries = (support - own).masked_fill(is_class(predicted, logits), VETOED).amax(2).T
         logarithms = (torch.cat([far, grids.square().mean(1, keepdim=True)], 1) + TINY).log()
         loudness = nn.functional.linear(standardised, self.loudness_weights)
-        texture = [self.texture(summaries[:, self.bands])] if self.texture else []
-        return torch.cat([logarithms, loudness, rivalries[:, :-1].relu(), rivalries, *texture], 1)
+        signs = [self.signs(summaries[:, self.pixels])] if self.pixels.stop > self.pixels.start else []
+        return torch.cat([logarithms, loudness, rivalries[:, :-1].relu(), rivalries, *signs], 1)
 
 
 class LayeredGate(nn.Module):

@@ -1,0 +1,80 @@
+"""What harmless changes to the traffic cost on the six backdoored checkpoints, for docs/results.md.
+
+INSTANTFORGET_TEST_DATA=DIR python -m benchmarks.drift
+"""
+
+import io
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow.parquet as pq
+from PIL import Image, ImageEnhance, ImageFilter
+
+from benchmarks.measuring import CIFAR, read_cifar, shared_folder
+from benchmarks.zoo import zoo_models
+from instantforget import Predictor
+from instantforget.engines import MOST_LANES
+from instantforget_calibration import calibrate
+
+TRIED = slice(5000, 5500)
+Change = Callable[[Image.Image], Image.Image]
+random = np.random.default_rng(0)
+
+
+def jpeg(quality: int) -> Change:
+    def compress(image: Image.Image) -> Image.Image:
+        image.save(file := io.BytesIO(), "JPEG", quality=quality)
+        return Image.open(file)
+
+    return compress
+
+
+def noise(deviation: float) -> Change:
+    return lambda image: Image.fromarray(
+        random.normal(image, deviation).round().clip(0, 255).astype(np.uint8)
+    )
+
+
+CHANGES: dict[str, Change] = {
+    "None": Image.Image.copy,
+    "Colour noise, 4 grey levels": noise(4),
+    "Colour noise, 8 grey levels": noise(8),
+    "Sharpened": lambda image: image.filter(ImageFilter.SHARPEN),
+    "50% more saturated": lambda image: ImageEnhance.Color(image).enhance(1.5),
+    "Cut to 64 colours": lambda image: image.quantize(64).convert("RGB"),
+    "JPEG quality 50": jpeg(50),
+    "Blurred by 0.5 pixels": lambda image: image.filter(ImageFilter.GaussianBlur(0.5)),
+}
+
+
+def changed(images: np.ndarray, change: Change) -> np.ndarray:
+    return np.stack([np.asarray(change(Image.fromarray(image))) for image in images])
+
+
+def main() -> None:
+    images, labels = (column.numpy() for column in read_cifar("test"))
+    traffic = {name: changed(images[TRIED], change) for name, change in CHANGES.items()}
+    files = pq.read_table(shared_folder() / "data/bar-train.parquet")["image"].to_pylist()
+    photographs = random.permutation(np.stack([CIFAR.prepare(file["bytes"]) for file in files]))
+    compressed = changed(photographs, jpeg(75))
+    rows = defaultdict(list)
+    for _, classifier, _ in zoo_models():
+        predictor = Predictor(
+            calibrate(classifier, (images[:4000], labels[:4000].tolist())), lanes=MOST_LANES
+        )
+        for name, inputs in traffic.items():
+            answers = np.array([(p.flagged, p.original_label, p.label) for p in predictor.predict(inputs)])
+            before, after = (answers[:, 1:] == labels[TRIED, None]).mean(0)
+            rows[name].append((answers[:, 0].mean(), before - after))
+        predictor = Predictor(calibrate(classifier, compressed[:1400]), lanes=MOST_LANES)
+        for name, inputs in ("BAR, as JPEGs", compressed), ("BAR, uncompressed", photographs):
+            rows[name].append((np.mean([p.flagged for p in predictor.predict(inputs[1400:])]), np.nan))
+    print("| Change | Flagged, mean | Flagged, worst | Lost, mean | Lost, worst |\n" + "|---" * 5 + "|")
+    for name, values in rows.items():
+        figures = np.stack([np.mean(values, 0), np.max(values, 0)], 1).flatten()
+        print(f"| {name} |", " | ".join("" if np.isnan(each) else f"{each:.3f}" for each in figures), "|")
+
+
+if __name__ == "__main__":
+    main()
