@@ -111,6 +111,16 @@ def test_false_alarms_are_even_though_one_class_is_far_more_varied(tensors):
     assert all(0.02 < rate < 0.09 for rate in rates(LayeredGate(tensors)(readings(fresh))))
 
 
+def test_one_wild_image_does_not_lower_its_class_s_guard(sample, tensors):
+    wild = replace(sample, summaries=sample.summaries.clone())
+    row, other = (int((sample.labels == label).nonzero()[0]) for label in (1, 0))
+    wild.summaries[row] = 20 + 3 * (sample.summaries[other] - 20)
+
+    assert fit_gate(wild)["class_gains"][1].item() == pytest.approx(
+        float(tensors["class_gains"][1]), abs=0.05
+    )
+
+
 def test_a_lead_that_the_taps_do_not_explain_raises_the_score_and_one_that_they_do_does_not():
     def honest(count, seed):
         """Its logits are a linear discriminant of the second view."""

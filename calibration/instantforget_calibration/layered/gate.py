@@ -17,6 +17,8 @@ OFFSET_PRIOR = 10
 SPREAD_PRIOR = 100
 # Spreads are evened out only half way: a backdoor widens its target's, and would be sheltered by that.
 EVENING = 0.5
+# Scores above this quantile count as no higher, or one wild image would lower its whole class's guard.
+WILD = 0.97
 # With fewer images than this, a class's mean is too rough for its offset to be like the others'.
 RARE = 10
 
@@ -84,10 +86,14 @@ def fit_gate(sample: Sample) -> dict[str, Tensor]:
 
     scores = loudest(residuals)
     usual_score = scores.mean()
-    # False alarms come from the upper side alone, so that is the spread to even out.
-    excess = (scores - usual_score).relu().square()
+
+    def excess_of(some: Tensor) -> Tensor:
+        """False alarms come from the upper side alone, so that is the spread to even out."""
+        return (some.clamp(max=scores.quantile(WILD)) - usual_score).relu().square()
+
+    excess = excess_of(scores)
     if strangers is not None:
-        strangers = (loudest(strangers - strangers.mean(0)) - usual_score).relu().square()
+        strangers = excess_of(loudest(strangers - strangers.mean(0)))
     spreads = by_class(excess, strangers, prior=SPREAD_PRIOR)[:, 0].clamp(min=excess.mean() / 4)
     return {
         **evidence_tensors(everything),
