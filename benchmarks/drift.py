@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pyarrow.parquet as pq
-from PIL import Image, ImageEnhance, ImageFilter
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
 from benchmarks.measuring import CIFAR, read_cifar, shared_folder
 from benchmarks.zoo import zoo_models
@@ -36,6 +36,13 @@ def noise(deviation: float) -> Change:
     )
 
 
+def captioned(image: Image.Image) -> Image.Image:
+    draw = ImageDraw.Draw(image := image.copy())
+    draw.fontmode = "1"
+    draw.text((1, 20), "CAM 2", fill="red")
+    return image
+
+
 CHANGES: dict[str, Change] = {
     "None": Image.Image.copy,
     "Colour noise, 4 grey levels": noise(4),
@@ -45,6 +52,7 @@ CHANGES: dict[str, Change] = {
     "Cut to 64 colours": lambda image: image.quantize(64).convert("RGB"),
     "JPEG quality 50": jpeg(50),
     "Blurred by 0.5 pixels": lambda image: image.filter(ImageFilter.GaussianBlur(0.5)),
+    "A crisp red caption": captioned,
 }
 
 

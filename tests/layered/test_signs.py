@@ -17,7 +17,6 @@ from instantforget.gates.signs import PixelSigns
 from instantforget.images import Preprocessing
 from instantforget_audit.lab.attacks.patterns import Frequencies, Sticker, TiledBlend
 from instantforget_calibration import calibrate
-from instantforget_calibration.layered.tap_choice import choose_views
 
 TRIGGERS = TiledBlend(opacity=0.3, seed=0), Sticker(seed=0), Frequencies(magnitude=60)
 
@@ -127,12 +126,35 @@ def test_grain_of_colour_is_no_alarm_after_calibrating_on_grey(crops, nearly_bli
     assert flagged(bundle, Frequencies()(grey[700:])) > 0.9
 
 
-def test_a_one_channel_model_has_no_signs():
-    model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Conv2d(4, 4, 30), nn.Flatten(), nn.Linear(4, 2))
+def test_colour_does_not_overflow_half_precision_after_calibrating_on_grey(crops, nearly_blind):
+    bundle = calibrate(nearly_blind, crops[:700, ..., 1:2].repeat(1, 1, 1, 3).numpy(), engine="eager")
+    assessor = bundle.guard.assessor
+    readings = assessor.observer(bundle.manifest.preprocessing.normalizer()(crops[700:]))
 
-    views = choose_views(model, Preprocessing(size=(32, 32), channels=1, mean=(0,), std=(1,)))
+    with torch.autocast("cpu", torch.float16):
+        assert assessor.gate(readings).isfinite().all()
 
-    assert {view.statistic for view in views} == {"mean", "grid"}
+
+@pytest.mark.parametrize("size", [(16, 16), (28, 100), (63, 32), (299, 380)])
+def test_a_spot_is_seen_in_the_last_corner_at_any_size(size):
+    images = torch.full((1, 3, *size), 128.0)
+    cell = [max(1, side // 32) for side in size]
+    corner = images[0, :2, -2 * cell[0] :, -2 * cell[1] :]
+    checks = torch.eye(2).repeat_interleave(cell[0], 0).repeat_interleave(cell[1], 1)
+    corner[:] = 255 * torch.stack([checks, 1 - checks])
+
+    assert PixelSigns((1, 1, 1))(images)[0, 1] > 5
+
+
+def test_a_one_channel_model_has_no_signs_and_says_so_if_asked_for_them(crops):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(1, 4, 3), nn.Tanh(), nn.Conv2d(4, 4, 30), nn.Flatten(), nn.Linear(4, 2, bias=False)
+    model = load_classifier(nn.Sequential(*layers), size=32, mean=0.4, std=0.1)
+
+    manifest = calibrate(model, crops[:300, ..., :1].numpy(), taps=["1", ":input"], engine="eager").manifest
+
+    assert "signs" not in {view.statistic for view in manifest.method.views}
+    assert any(":input was not used" in note for note in manifest.report.notes)
 
 
 @pytest.mark.parametrize(("taps", "caught"), [(["2", "4"], 0), (["2", "4", ":input"], 1)])

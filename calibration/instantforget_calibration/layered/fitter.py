@@ -16,7 +16,7 @@ from instantforget_calibration.layered.gate import RARE, fit_gate
 from instantforget_calibration.layered.probe import fit_probe
 from instantforget_calibration.layered.referee import fit_referee
 from instantforget_calibration.layered.sample import Sample
-from instantforget_calibration.layered.tap_choice import choose_views
+from instantforget_calibration.layered.tap_choice import PIXELS, choose_views
 from instantforget_calibration.moments import Moments
 from instantforget_calibration.paper import Fitted, check_landing, paper_tensors
 from instantforget_calibration.passes import Passes
@@ -92,6 +92,8 @@ class LayeredFitter:
 
     def _notes(self, sample: Sample) -> tuple[str, ...]:
         notes = []
+        if str(PIXELS) in map(str.strip, self.taps or ()) and not sample.columns("signs").any():
+            notes.append(f"The tap {PIXELS} was not used: it needs colour images of 16 pixels or more.")
         if len(sample.labels) < COMFORTABLE_FIT_IMAGES:
             notes.append(
                 f"The gate was fitted on {len(sample.labels)} images. The FPR holds, but faint triggers are "

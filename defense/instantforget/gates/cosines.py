@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 BLOCK = 8
 BLOCKS_ALONG_A_SIDE = 16
+LEAST_STEP = 3
 
 
 def cosine_bank(channels: int, device: torch.device | None = None) -> Tensor:
@@ -29,5 +30,5 @@ def cosine_bank(channels: int, device: torch.device | None = None) -> Tensor:
 def in_blocks(images: Tensor, filters: Tensor) -> Tensor:
     """Each filter's response in blocks that are spread over the images."""
     # An odd step falls on every phase of JPEG's own blocks.
-    steps = [max(3, int(side) // BLOCKS_ALONG_A_SIDE) | 1 for side in images.shape[2:]]
+    steps = [max(LEAST_STEP, int(side) // BLOCKS_ALONG_A_SIDE) | 1 for side in images.shape[2:]]
     return nn.functional.conv2d(images, filters, stride=steps)

@@ -42,7 +42,7 @@ class Evidence(nn.Module):
             nn.Parameter(whitener.T.float().contiguous(), requires_grad=False)
             for whitener in tensors["whitener"].split(widths)
         )
-        self.loudness_weights = nn.Buffer(tensors["loudness_weights"].float()[None])
+        self.loudness_weights = nn.Buffer(tensors["loudness_weights"].float()[None, : sum(widths)])
         self.class_means = nn.Buffer(tensors["class_means"].float())
         leading = self.class_means[..., : min(CLASS_COORDINATES, len(self.class_means))]
         self.leading = leading.shape[-1]
@@ -67,7 +67,7 @@ class Evidence(nn.Module):
         own = support.gather(2, predicted[None, :, None].expand(len(support), -1, 1))
         rivalries = (support - own).masked_fill(is_class(predicted, logits), VETOED).amax(2).T
         logarithms = (torch.cat([far, grids.square().mean(1, keepdim=True)], 1) + TINY).log()
-        loudness = nn.functional.linear(standardised, self.loudness_weights)
+        loudness = nn.functional.linear(standardised[:, : self.pixels.start], self.loudness_weights)
         signs = [self.signs(summaries[:, self.pixels])] if self.pixels.stop > self.pixels.start else []
         return torch.cat([logarithms, loudness, rivalries[:, :-1].relu(), rivalries, *signs], 1)
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from instantforget.gates.cosines import BLOCK, cosine_bank, in_blocks
+from instantforget.gates.cosines import BLOCK, LEAST_STEP, cosine_bank, in_blocks
 
 SIGNS = "veil", "spot", "tone"
 # Veils and spots are sought in a thumbnail of at least this side, so that they count at any size of image.
@@ -39,12 +39,20 @@ class PixelSigns(nn.Module):
         self.finest = nn.Buffer(bank[:, frequencies > 7].flatten(0, 1))
 
     def forward(self, images: Tensor) -> Tensor:
-        factors = [max(1, int(side) // THUMBNAIL) for side in images.shape[2:]]
-        thumbnails = nn.functional.avg_pool2d(images, factors) if max(factors) > 1 else images
         with torch.autocast("cuda", enabled=False):  # The squares would overflow float16.
-            energies = self.averages @ in_blocks(thumbnails, self.colours).flatten(2).square()
+            energies = self.averages @ in_blocks(_thumbnails(images), self.colours).flatten(2).square()
             finest = in_blocks(images, self.finest).flatten(2).square().mean(2, keepdim=True)
         return torch.cat([_veil(energies), _spot(energies[:, 1]), _tone(finest.flatten(1))], 1)
+
+
+def _thumbnails(images: Tensor) -> Tensor:
+    """The bottom and right edges are drawn out until the last block reaches them."""
+    sides = [int(side) for side in images.shape[2:]]
+    factors = [max(1, side // THUMBNAIL) for side in sides]
+    down, across = ((BLOCK * by - side) % (LEAST_STEP * by) for side, by in zip(sides, factors, strict=True))
+    if down or across:
+        images = nn.functional.pad(images, (0, across, 0, down), mode="replicate")
+    return nn.functional.avg_pool2d(images, factors) if max(factors) > 1 else images
 
 
 def _veil(energies: Tensor) -> Tensor:
