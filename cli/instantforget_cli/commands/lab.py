@@ -111,7 +111,7 @@ def reproduce(
     only: Annotated[
         list[str] | None,
         Option(
-            metavar="TAG,...", help="Run only the cells with all these tags, as in wanet,seed1. Repeatable."
+            metavar="TAG,...", help="Run only the cells with all these tags, as in wanet,seed3. Repeatable."
         ),
     ] = None,
     jobs: Annotated[int | None, Option(min=1, max=256, help="Worker processes, of one thread each.")] = None,
