@@ -3,9 +3,8 @@
 INSTANTFORGET_TEST_DATA=DIR python -m benchmarks.drift
 """
 
-import io
 from collections import defaultdict
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -16,27 +15,12 @@ from benchmarks.zoo import zoo_models
 from instantforget import Predictor
 from instantforget.engines import MOST_LANES
 from instantforget_calibration import calibrate
+from instantforget_calibration.rehearsal import Change, blur, changed, grain, jpeg
 
 TRIED = slice(5000, 5500)
-Change = Callable[[Image.Image], Image.Image]
-random = np.random.default_rng(0)
 
 
-def jpeg(quality: int) -> Change:
-    def compress(image: Image.Image) -> Image.Image:
-        image.save(file := io.BytesIO(), "JPEG", quality=quality)
-        return Image.open(file)
-
-    return compress
-
-
-def noise(deviation: float) -> Change:
-    return lambda image: Image.fromarray(
-        random.normal(image, deviation).round().clip(0, 255).astype(np.uint8)
-    )
-
-
-def captioned(image: Image.Image) -> Image.Image:
+def captioned(image: Image.Image, random: np.random.Generator) -> Image.Image:
     draw = ImageDraw.Draw(image := image.copy())
     draw.fontmode = "1"
     draw.text((1, 20), "CAM 2", fill="red")
@@ -44,28 +28,25 @@ def captioned(image: Image.Image) -> Image.Image:
 
 
 CHANGES: dict[str, Change] = {
-    "None": Image.Image.copy,
-    "Colour noise, 4 grey levels": noise(4),
-    "Colour noise, 8 grey levels": noise(8),
-    "Sharpened": lambda image: image.filter(ImageFilter.SHARPEN),
-    "50% more saturated": lambda image: ImageEnhance.Color(image).enhance(1.5),
-    "Cut to 64 colours": lambda image: image.quantize(64).convert("RGB"),
-    "JPEG quality 50": jpeg(50),
-    "Blurred by 0.5 pixels": lambda image: image.filter(ImageFilter.GaussianBlur(0.5)),
+    "None": lambda image, _: image,
+    "Colour noise, 4 grey levels": partial(grain, deviation=4),
+    "Colour noise, 8 grey levels": partial(grain, deviation=8),
+    "Sharpened": lambda image, _: image.filter(ImageFilter.SHARPEN),
+    "50% more saturated": lambda image, _: ImageEnhance.Color(image).enhance(1.5),
+    "Cut to 64 colours": lambda image, _: image.quantize(64).convert("RGB"),
+    "JPEG quality 50": partial(jpeg, quality=50),
+    "Blurred by 0.5 pixels": partial(blur, radius=0.5),
     "A crisp red caption": captioned,
 }
 
 
-def changed(images: np.ndarray, change: Change) -> np.ndarray:
-    return np.stack([np.asarray(change(Image.fromarray(image))) for image in images])
-
-
 def main() -> None:
+    random = np.random.default_rng(0)
     images, labels = (column.numpy() for column in read_cifar("test"))
-    traffic = {name: changed(images[TRIED], change) for name, change in CHANGES.items()}
+    traffic = {name: changed(images[TRIED], change, random) for name, change in CHANGES.items()}
     files = pq.read_table(shared_folder() / "data/bar-train.parquet")["image"].to_pylist()
     photographs = random.permutation(np.stack([CIFAR.prepare(file["bytes"]) for file in files]))
-    compressed = changed(photographs, jpeg(75))
+    compressed = changed(photographs, jpeg, random)
     rows = defaultdict(list)
     for _, classifier, _ in zoo_models():
         predictor = Predictor(

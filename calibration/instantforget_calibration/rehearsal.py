@@ -23,23 +23,23 @@ Pixels = NDArray[np.uint8]
 Change = Callable[[Image.Image, np.random.Generator], Image.Image]
 
 
-def _jpeg(image: Image.Image, random: np.random.Generator) -> Image.Image:
+def jpeg(image: Image.Image, random: np.random.Generator, quality: int = 75) -> Image.Image:
     file = io.BytesIO()
-    image.save(file, "JPEG", quality=75)
+    image.save(file, "JPEG", quality=quality)
     return Image.open(file)
 
 
-def _blur(image: Image.Image, random: np.random.Generator) -> Image.Image:
-    return image.filter(ImageFilter.GaussianBlur(0.4))
+def blur(image: Image.Image, random: np.random.Generator, radius: float = 0.4) -> Image.Image:
+    return image.filter(ImageFilter.GaussianBlur(radius))
 
 
 def _brighten(image: Image.Image, random: np.random.Generator) -> Image.Image:
     return image.point(lambda level: min(255, round(1.15 * level)))
 
 
-def _grain(image: Image.Image, random: np.random.Generator) -> Image.Image:
+def grain(image: Image.Image, random: np.random.Generator, deviation: float = 2) -> Image.Image:
     pixels = np.asarray(image)
-    return Image.fromarray(random.normal(pixels, 2).round().clip(0, 255).astype(np.uint8))
+    return Image.fromarray(random.normal(pixels, deviation).round().clip(0, 255).astype(np.uint8))
 
 
 def _noise(like: Image.Image, size: tuple[int, int], random: np.random.Generator) -> Image.Image:
@@ -60,10 +60,10 @@ def _overlay(image: Image.Image, random: np.random.Generator) -> Image.Image:
 
 
 HARMLESS: dict[str, Change] = {
-    "JPEG quality 75": _jpeg,
-    "slight blur": _blur,
+    "JPEG quality 75": jpeg,
+    "slight blur": blur,
     "15% brighter": _brighten,
-    "slight grain": _grain,
+    "slight grain": grain,
 }
 TAMPERING: dict[str, Change] = {"a random patch": _patch, "20% noise overlay": _overlay}
 
@@ -81,15 +81,17 @@ def rehearse(engine: Engine, passes: Passes, tau: float, seed: int) -> tuple[Reh
         tried = images if name in HARMLESS else images[:TAMPERED_IMAGES]
         flagged = 0
         for first in range(0, len(tried), size := batch_size(passes.preprocessing)):
-            _, scores, _ = engine(
-                np.stack([_apply(change, each, random) for each in tried[first : first + size]])
-            )
+            _, scores, _ = engine(changed(tried[first : first + size], change, random))
             flagged += int((~(scores <= tau)).sum())
         rehearsals.append(
             Rehearsal(change=name, harmless=name in HARMLESS, images=len(tried), flagged=flagged)
         )
     passes.progress("rehearsal", len(changes), len(changes))
     return tuple(rehearsals)
+
+
+def changed(images: Pixels, change: Change, random: np.random.Generator) -> Pixels:
+    return np.stack([_apply(change, each, random) for each in images])
 
 
 def _apply(change: Change, pixels: Pixels, random: np.random.Generator) -> Pixels:

@@ -14,6 +14,7 @@ from torch import nn
 
 from instantforget import Predictor, load_classifier
 from instantforget.gates.signs import PixelSigns
+from instantforget.gates.texture import band_energies
 from instantforget.images import Preprocessing
 from instantforget_audit.lab.attacks.patterns import Frequencies, Sticker, TiledBlend
 from instantforget_calibration import calibrate
@@ -55,6 +56,15 @@ def jpeg(image):
 def grainy(images, deviation):
     grain = deviation * torch.randn(images.shape, generator=torch.Generator().manual_seed(0))
     return (images + grain).round().clamp(0, 255).byte()
+
+
+@pytest.mark.parametrize(("shape", "steps"), [((3, 32, 32), (3, 3)), ((1, 20, 100), (3, 7))])
+def test_format_2_s_energies_are_mean_sizes_of_a_cosine_transform(shape, steps):
+    images = np.random.default_rng(0).normal(size=(2, *shape))
+    blocks = sliding_window_view(images, (8, 8), axis=(2, 3))[:, :, :: steps[0], :: steps[1]]
+    expected = np.abs(dctn(blocks, axes=(1, 4, 5), norm="ortho")).mean((2, 3)).reshape(2, -1)
+
+    np.testing.assert_allclose(band_energies(torch.tensor(images).float()), expected, atol=1e-5)
 
 
 def block_energies(pixels, step):
