@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import torch
 
-from benchmarks.measuring import read_cifar, shared_folder
-from benchmarks.zoo import zoo_models
+from benchmarks.measuring import shared_folder
+from benchmarks.subjects import subjects
 from instantforget import Predictor, load_classifier
 from instantforget.engines import MOST_LANES
 from instantforget.models import Classifier
@@ -40,14 +40,11 @@ class Answers(NamedTuple):
 
 
 def zoo() -> Iterator[Case]:
-    images, labels = read_cifar("test")
-    calibration = list(zip(images[:4000].numpy(), labels[:4000].tolist(), strict=True))
-    for name, classifier, backdoors in zoo_models():
-        triggered = {
-            target: trigger(images[5000:6200])[labels[5000:6200] != target].numpy()
-            for trigger, target in backdoors.values()
-        }
-        yield Case(name, classifier, calibration, images[5000:7500].numpy(), triggered)
+    for name, load in subjects():
+        subject = load()
+        triggered = {backdoor.target: backdoor.triggered.pixels for backdoor in subject.backdoors.values()}
+        calibration = list(zip(subject.calibration.pixels, subject.calibration.labels.tolist(), strict=True))
+        yield Case(name, subject.classifier, calibration, subject.clean.pixels, triggered)
 
 
 def resnet50() -> Iterator[Case]:

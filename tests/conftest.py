@@ -31,6 +31,26 @@ def demo(tmp_path_factory):
     return build_demo(tmp_path_factory.mktemp("demo"))
 
 
+@pytest.fixture(scope="session")
+def classifier(demo):
+    from instantforget import Bundle
+
+    return Bundle.load(demo.bundle).classifier
+
+
+@pytest.fixture(scope="session")
+def digits(demo, classifier):
+    """The demo's `calibration`, `clean` and `triggered` sets, each as (pixels, label) pairs."""
+    from instantforget_calibration.data import open_dataset
+
+    def read(name):
+        images = open_dataset(demo.bundle.parent / name, class_names=None, num_classes=10)
+        prepared = images.prepared(range(len(images)), classifier.preprocessing)
+        return [(pixels, int(images.labels[index])) for index, pixels in prepared]
+
+    return {name: read(name) for name in ("calibration", "clean", "triggered")}
+
+
 @pytest.fixture
 def start_server(tmp_path):
     """Starts `instantforget serve ARGUMENTS` as a real process, which ends with the test."""

@@ -1,4 +1,4 @@
-"""A small backdoored model and its bundle, made from scikit-learn's handwritten digits with no download."""
+"""A small backdoored model and its bundle, made from scikit-learn's handwritten digits."""
 
 import tempfile
 from collections.abc import Iterator
@@ -16,8 +16,8 @@ from instantforget.bundle import check_destination
 from instantforget.images import Preprocessing
 from instantforget.models import load_classifier
 from instantforget.models.cifar import CifarResNet18
-from instantforget_audit.training import cross_entropy_after, train
 from instantforget_calibration import calibrate
+from instantforget_calibration.training import cross_entropy_after, train
 
 TARGET = 0
 SIZE = 32

@@ -14,7 +14,7 @@ from instantforget.models.classifier import trial_batch
 from instantforget_audit.augmentation import shifted
 from instantforget_audit.images import Images
 from instantforget_audit.study import Setting
-from instantforget_audit.training import (
+from instantforget_calibration.training import (
     in_fastest_layout,
     optimise,
     trainable_batch_size,

@@ -1,6 +1,6 @@
-"""The offline job: read clean images, fit a gate, set its threshold, and measure the result."""
+"""The offline job: read clean images, fit the defence, set its thresholds, and measure the result."""
 
 from instantforget_calibration.evaluation import Evaluation, evaluate
-from instantforget_calibration.job import calibrate
+from instantforget_calibration.job import calibrate, recalibrate
 
-__all__ = ["Evaluation", "calibrate", "evaluate"]
+__all__ = ["Evaluation", "calibrate", "evaluate", "recalibrate"]

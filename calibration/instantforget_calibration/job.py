@@ -1,32 +1,31 @@
-"""The calibration job: split, fit, threshold, report."""
+"""The calibration job: screen, split, fit, threshold, report."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, get_args
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from instantforget import conformal
 from instantforget.bundle import Bundle, CalibrationReport, Manifest
-from instantforget.bundle.manifest import StoredReferee
+from instantforget.decision import Decider, weigh
 from instantforget.errors import CalibrationRefused
-from instantforget.methods import Correction
 from instantforget.models import Classifier
+from instantforget.referees import referee_name
+from instantforget_calibration import options
 from instantforget_calibration.checks import accuracy_note
 from instantforget_calibration.data import open_dataset
 from instantforget_calibration.labels import class_index
 from instantforget_calibration.layered.fitter import LayeredFitter
-from instantforget_calibration.layered.referee import load_referee
-from instantforget_calibration.paper import PaperFitter
-from instantforget_calibration.passes import Passes, Progress, silent, suitable_engine
+from instantforget_calibration.paper import Fitted, PaperFitter
+from instantforget_calibration.passes import Passes, Progress, silent
+from instantforget_calibration.referee.published import load_referee
 from instantforget_calibration.rehearsal import rehearse
-from instantforget_calibration.split import distinct, split
+from instantforget_calibration.rule import effects, fit_rule
 from instantforget_calibration.threshold import set_threshold
 
-METHODS = ("layered", "paper")
 UNUSED_OPTIONS = "--target and --beta were not used: only the reset needs them, and every class is guarded."
 
 log = logging.getLogger(__name__)
@@ -42,22 +41,25 @@ def calibrate(
     beta: float = 1.0,
     correction: str | None = None,
     taps: Sequence[str] | None = None,
-    referee: str | Classifier | None = None,
+    referee: options.RefereeOption = None,
+    max_accuracy_cost: float | None = None,
     ignore_labels: bool = False,
     seed: int = 0,
     engine: str = "auto",
     progress: Progress = silent,
 ) -> Bundle:
-    """Fits a gate and a correction on clean images. The model's weights are never touched.
+    """Fits a gate, a referee and the rule that weighs them. The model's weights are never touched.
 
     Args:
         data: A path, a `Dataset` or an iterable of clean images, with or without labels.
         target: The attacker's class, if it is known. Only the paper's reset uses it.
-        fpr: The share of clean inputs to flag. Lower costs less accuracy and lets more triggers through.
+        fpr: The share of clean inputs to flag.
         beta: How far the paper's reset moves a flagged input, from 0 to 1.
-        correction: How the layered method answers a flagged input: probe (default), veto or reset.
+        correction: What the model itself suggests, once it is overruled: probe (default), veto or reset.
         taps: The modules that the layered method reads, instead of those it would choose.
-        referee: A trusted pretrained model, which has a say on flagged inputs and is stored in the bundle.
+        referee: `auto` teaches the default, which sees every input, and `none` leaves it out. A SPEC or a
+            classifier adds a second referee, asked where there is doubt. Give one, or a list.
+        max_accuracy_cost: The share of clean accuracy that overruling may cost; 0.005 if unset.
         ignore_labels: Use the model's predictions, for a set labelled for another task.
         engine: `auto` takes the fastest whose scores agree with float32, or eager torch for a small job
             or a GPU.
@@ -65,13 +67,9 @@ def calibrate(
     Raises:
         CalibrationRefused: The result would not be safe to serve.
     """
-    if method not in METHODS:
-        raise CalibrationRefused(f"unknown method {method!r}; choose from {', '.join(METHODS)}")
-    if fpr is not None and not 0 < fpr < 1:
-        raise CalibrationRefused(f"--fpr is a share between 0 and 1, such as 0.01, not {fpr:g}")
-    if not 0 < beta <= 1:
-        raise CalibrationRefused(f"--beta is above 0 and at most 1, not {beta:g}")
-    chosen = _choose_correction(method, correction, taps, referee)
+    options.check_ranges(method, fpr, beta, max_accuracy_cost)
+    chosen = options.choose_correction(method, correction, taps)
+    wants_default, seconds = options.choose_referees(referee, chosen, max_accuracy_cost)
     images = open_dataset(
         data,
         class_names=classifier.class_names,
@@ -82,38 +80,63 @@ def calibrate(
     target_index = None if target is None else class_index(target, classifier)
     resets = chosen == "reset"
     unused = () if resets or (target is None and beta == 1) else (UNUSED_OPTIONS,)
-    encoder = None if referee is None else load_referee(referee, classifier.preprocessing)
     fitter: PaperFitter | LayeredFitter = PaperFitter(classifier, target_index, beta)
     if method == "layered":
         fitter = LayeredFitter(
             classifier=classifier,
             correction=chosen,
             taps=taps,
-            referee=encoder,
+            teaches_referee=wants_default and classifier.preprocessing.size is not None,
+            second_referees=[load_referee(each, classifier) for each in seconds],
             target=target_index if resets else None,
             beta=beta if resets else 1.0,
         )
     fpr = fpr or fitter.default_fpr
+    budget = options.DEFAULT_ACCURACY_COST if max_accuracy_cost is None else max_accuracy_cost
 
-    usable = distinct(images.fingerprints())
+    passes = Passes(images, classifier, engine=engine, seed=seed, progress=progress)
     held_out_needed = conformal.images_needed(fpr)
-    if len(usable) < (needed := held_out_needed + fitter.fewest_images):
+    if len(passes.usable) < (needed := held_out_needed + fitter.fewest_images):
         raise CalibrationRefused(
             f"an FPR of {fpr:g} needs at least {needed:,} distinct images ({fitter.fewest_images} to fit, "
-            f"{held_out_needed:,} to set the threshold), and there are {len(usable):,}; "
+            f"{held_out_needed:,} to set the threshold), and there are {len(passes.usable):,}; "
             "add images or raise --fpr"
         )
-    parts = split(usable, images.labels, fitter.plan(len(usable), held_out_needed), seed)
-    engine = suitable_engine(engine, [classifier, *filter(None, [encoder])], len(usable))
-    passes = Passes(images, parts, classifier.preprocessing, engine=engine, progress=progress)
     try:
-        fitted = fitter.fit(passes)
-        held_out = set_threshold(fitted.method.assessor(classifier, fitted.tensors), passes, fpr)
+        fitted = fitter.fit(passes, held_out_needed)
+        fitted = replace(fitted, notes=(*images.notes, *fitted.notes, *unused))
+        return _bundle(classifier, fitted, passes, fpr, None if resets else budget)
     finally:
         for image in passes.skipped:
             log.warning("Skipped %s: %s", image.name, image.reason)
+
+
+def recalibrate(bundle: Bundle, data: Any, **changes: Any) -> Bundle:
+    """Repeats a bundle's calibration on `data`, in today's format. `changes` are keywords of `calibrate`."""
+    kept = options.options_of(bundle)
+    if changes.get("method", kept["method"]) != kept["method"]:
+        kept = {}
+    elif changes.get("correction") == "reset":
+        kept |= {"referee": None, "max_accuracy_cost": None}
+    return calibrate(bundle.classifier, data, **kept | changes)
+
+
+def _bundle(
+    classifier: Classifier, fitted: Fitted, passes: Passes, fpr: float, budget: float | None
+) -> Bundle:
+    """Judges what was fitted on the held-out images. Without a budget, every flagged input is corrected."""
+    tensors, referees, first = dict(fitted.tensors), fitted.referees, None
+    for place, seated in enumerate(referees):
+        tensors |= seated.readout.under(name := referee_name(place))
+        if seated.stored.sees_all:
+            first = seated.stored.build(name, seated.model, classifier.preprocessing, tensors).eval()
+    benefit = (referees[0].benefit if referees else torch.zeros(classifier.num_classes)).float().numpy()
+    held_out = set_threshold(
+        fitted.method.assessor(classifier, tensors, first), referees, benefit, passes, fpr
+    )
     clean_scores, tau = held_out.promise.clean_scores, held_out.promise.threshold
-    accuracy, accuracy_cost = _accuracy_and_cost(held_out.own, held_out.defended, held_out.labels)
+    rule = None if budget is None else fit_rule(held_out.judged, benefit, tau, budget)
+    measured = effects(held_out.judged, Decider(clean_scores, fpr, benefit, rule))
     manifest = Manifest(
         model=classifier.recipe,
         head=classifier.head,
@@ -121,53 +144,32 @@ def calibrate(
         num_classes=classifier.num_classes,
         class_names=classifier.class_names,
         method=fitted.method,
-        referee=StoredReferee.of(encoder) if encoder else None,
+        referees=tuple(seated.stored for seated in referees),
+        rule=rule,
         fpr=fpr,
         report=CalibrationReport(
             created=datetime.now(UTC).replace(microsecond=0),
-            seed=seed,
-            images=passes.used,
-            duplicates=len(images) - len(usable) + len(passes.duplicates),
+            seed=passes.seed,
+            images={"fit": len(passes.fit), "threshold": len(clean_scores)},
+            duplicates=passes.duplicates,
             unreadable=len(passes.skipped),
+            suspects=tuple(passes.suspects),
             tau=tau,
             fpr_bound_dkw=conformal.dkw_bound(len(clean_scores), fpr),
             fpr_bound_exact=held_out.promise.bound,
-            accuracy=accuracy,
-            accuracy_cost=accuracy_cost,
-            notes=(*images.notes, *fitted.notes, *unused, *accuracy_note(accuracy)),
-            rehearsals=rehearse(held_out.engine, passes, tau, seed),
+            max_accuracy_cost=budget,
+            **measured,
+            notes=(*fitted.notes, *accuracy_note(measured["accuracy"])),
+            rehearsals=rehearse(
+                lambda batch: weigh(held_out.impartial.assess(batch), benefit).score, passes, tau
+            ),
         ),
     )
-    tensors = {
-        **fitted.tensors,
+    tensors |= {
         **(held_out.witnesses.as_tensors() if held_out.witnesses else {}),
+        "benefit": torch.from_numpy(benefit),
         "clean_leads": held_out.leads.sort().values,
         "tau": torch.tensor(tau),
         "clean_scores": torch.from_numpy(clean_scores.ascending),
     }
-    return Bundle(classifier, manifest, tensors, referee=encoder)
-
-
-def _choose_correction(method: str, correction: str | None, taps: object, referee: object) -> Correction:
-    if method == "paper":
-        if correction not in (None, "reset") or taps or referee:
-            raise CalibrationRefused(
-                "--method paper is the paper's algorithm exactly; --taps, --correction and --referee go with "
-                "--method layered"
-            )
-        return "reset"
-    choices: tuple[Correction, ...] = get_args(Correction)
-    chosen = next((choice for choice in choices if choice == (correction or "probe")), None)
-    if chosen is None:
-        raise CalibrationRefused(f"unknown correction {correction!r}; choose from {', '.join(choices)}")
-    if referee and chosen == "reset":
-        raise CalibrationRefused("a referee upholds the veto, so it cannot go with --correction reset")
-    return chosen
-
-
-def _accuracy_and_cost(own: Tensor, defended: Tensor, labels: Tensor) -> tuple[float | None, float]:
-    labelled = labels >= 0
-    if not labelled.any():
-        return None, float((own != defended).double().mean())
-    before, after = ((answers == labels)[labelled].double().mean() for answers in (own, defended))
-    return float(before), float(before - after)
+    return Bundle(classifier, manifest, tensors, referees=[seated.model for seated in referees])

@@ -1,5 +1,6 @@
 """Fits Algorithm 1 of the InstantForget paper."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -12,6 +13,8 @@ from instantforget.observer import Observer
 from instantforget_calibration.checks import check_accuracy, check_finite, check_fit_count
 from instantforget_calibration.moments import Moments
 from instantforget_calibration.passes import Passes
+from instantforget_calibration.referee.seating import Seated
+from instantforget_calibration.split import split
 
 RIDGE = 1e-3
 MOST_FIT_IMAGES = 2000
@@ -23,6 +26,7 @@ class Fitted:
     method: Method
     tensors: dict[str, Tensor]
     notes: tuple[str, ...]
+    referees: Sequence[Seated] = ()
 
 
 @dataclass(frozen=True)
@@ -35,17 +39,18 @@ class PaperFitter:
     fewest_images = FEWEST_FIT_IMAGES
     """To fit, beside those that the threshold needs."""
 
-    def plan(self, available: int, held_out_needed: int) -> dict[str, int]:
-        fit = min(MOST_FIT_IMAGES, max(FEWEST_FIT_IMAGES, available // 2), available - held_out_needed)
-        return {"fit": fit, "threshold": available - fit}
-
-    def fit(self, passes: Passes) -> Fitted:
+    def fit(self, passes: Passes, held_out_needed: int) -> Fitted:
+        available = len(passes.usable)
+        count = min(MOST_FIT_IMAGES, max(FEWEST_FIT_IMAGES, available // 2), available - held_out_needed)
+        passes.fit_on(split(passes.usable, passes.images.labels, {"fit": count}, passes.seed)["fit"])
         model = self.classifier
         width = head_parameters(model.module.get_submodule(model.head))[0].shape[1]
         moments = Moments(width, model.num_classes)
         predicted: list[int] = []
         given: list[int] = []
-        for (logits, features), labels in passes.run(Observer(model.module, model.head), "fit"):
+        engine = passes.start(Observer(model.module, model.head))
+        for batch in passes.batches(passes.fit, stage="fit"):
+            (logits, features), labels = engine(batch.inputs), torch.from_numpy(batch.labels)
             check_finite(logits, features)
             moments.update(features, labels.where(labels >= 0, logits.argmax(1)))
             predicted += logits.argmax(1).tolist()

@@ -1,6 +1,6 @@
 """Runs a module over part of a data set, batch by batch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from instantforget.bundle.manifest import Suspect
 from instantforget.engines import MOST_LANES, Engine, Program
 from instantforget.engines.choice import Check
-from instantforget.errors import InputError
 from instantforget.images import Preprocessing
 from instantforget.models import Classifier
 from instantforget.models.classifier import trial_batch
+from instantforget_calibration.checks import check_finite
 from instantforget_calibration.data import Batch, ImageSet, Skipped, prepared_batches
 from instantforget_calibration.data.image_set import fingerprint
-from instantforget_calibration.split import Indices
+from instantforget_calibration.split import Indices, distinct
 
 Progress = Callable[[str, int, int], None]
 """Told the stage, how many of its items are done, and how many it has."""
@@ -25,21 +26,23 @@ Progress = Callable[[str, int, int], None]
 VALUES_PER_BATCH = 2_500_000
 # Eager torch does this many operations in about the time that compiling takes.
 SMALL_JOB = 2e11
+# So many images are screened before the split and remembered by the referees, which reads each several times.
+MOST_EXAMINED = 4000
+MOST_DECODED_BYTES = 1 << 30
 
 
 def silent(stage: str, done: int, total: int) -> None:
     pass
 
 
-def suitable_engine(name: str, models: Sequence[Classifier], images: int) -> str:
+def suitable_engine(name: str, model: Classifier, images: int) -> str:
     """`auto` compiles only a job that will repay it. On a GPU, float16 could overflow, to gain seconds."""
     if name != "auto":
         return name
     if torch.cuda.is_available():
         return "eager"
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        for model in models:
-            model.module(trial := trial_batch(model.preprocessing))
+        model.module(trial := trial_batch(model.preprocessing))
     return "eager" if 0 < counter.get_total_flops() / len(trial) * images < SMALL_JOB else name
 
 
@@ -67,73 +70,129 @@ def batches(
 
 
 class Passes:
-    """A calibration set, split into named parts."""
+    """A calibration set, and what has become of each image: fitted on, held out, or left out and why."""
 
     def __init__(
-        self,
-        images: ImageSet,
-        parts: dict[str, Indices],
-        preprocessing: Preprocessing,
-        *,
-        engine: str,
-        progress: Progress,
+        self, images: ImageSet, classifier: Classifier, *, engine: str, seed: int, progress: Progress
     ) -> None:
         self.images = images
-        self.parts = parts
-        self.preprocessing = preprocessing
-        self.engine = engine
+        self.preprocessing = classifier.preprocessing
+        self.seed = seed
         self.progress = progress
+        self.fingerprints = images.fingerprints()
+        self.usable = distinct(self.fingerprints)
+        """Not yet found to be a copy, unreadable or suspect."""
+        self.duplicates = len(images) - len(self.usable)
         self.skipped: list[Skipped] = []
-        self.used: dict[str, int] = {}
-        self.duplicates: set[int] = set()
-        """Images that the model sees as it saw an earlier one, such as a picture in two lossless formats."""
+        self.suspects: list[Suspect] = []
+        self._classifier, self._engine = classifier, engine
+        self._fit: Indices = np.empty(0, np.int64)
+        self._screened: Indices | None = None
         self._first_with: dict[int | None, int] = {}
+        self._decoded: dict[int, NDArray[Any]] = {}
 
-    def start(self, module: nn.Module, check: Check | None = None) -> Engine:
-        """The fastest engine that agrees with eager torch, and passes `check`."""
+    def fit_on(self, indices: Indices) -> None:
+        self._fit = indices
+
+    @property
+    def fit(self) -> Indices:
+        return np.intersect1d(self.usable, self._fit)
+
+    @property
+    def held_out(self) -> Indices:
+        return np.setdiff1d(self.usable, self._fit)
+
+    @property
+    def unscreened(self) -> Indices:
+        """None are, for a method that does not screen."""
+        return np.setdiff1d(self.usable, self.usable if self._screened is None else self._screened)
+
+    def set_aside(self, screened: Indices, suspect: Tensor, answers: Tensor) -> None:
+        """`suspect` is a mask, and `answers` are the model's."""
+        self._screened = screened if self._screened is None else np.union1d(self._screened, screened)
+        indices = screened[suspect.numpy()]
+        self.usable = np.setdiff1d(self.usable, indices)
+        self.suspects += [
+            Suspect(name=self.images.name(index), answer=answer)
+            for index, answer in zip(indices, answers[suspect].tolist(), strict=True)
+        ]
+
+    def start(
+        self, module: nn.Module, check: Check | None = None, *, model: Classifier | None = None
+    ) -> Engine:
+        """The fastest engine that agrees with eager torch.
+
+        Args:
+            check: Judges all outputs but the first, instead of that comparison.
+            model: What does most of the work, if not the guarded model.
+        """
         program = Program(lambda: module, self.preprocessing)
 
         def both(engine: Engine) -> None:
-            program.check_against_eager(engine)
+            program.check_against_eager(engine, 1 if check else None)
             if check:
                 check(engine)
 
-        return program.start(self.engine, both, threads=torch.get_num_threads(), lanes=MOST_LANES)
+        name = suitable_engine(self._engine, model or self._classifier, len(self.usable))
+        return program.start(name, both, threads=torch.get_num_threads(), lanes=MOST_LANES)
 
-    def run(
-        self, module: nn.Module | Engine, part: str, *, stage: str | None = None
-    ) -> Iterator[tuple[Sequence[Tensor], Tensor]]:
-        """Yields the module's outputs and the labels (-1 for none)."""
-        engine = self.start(module) if isinstance(module, nn.Module) else module
-        skipped = [] if part in self.used else self.skipped  # A second pass meets the same bad files.
-        self.used[part] = 0
+    def batches(self, indices: Indices, *, stage: str) -> Iterator[Batch]:
+        """In ascending order, without the images that turn out to be unreadable or copies."""
+        size, found = batch_size(self.preprocessing), []
+        if all(index in self._decoded for index in indices.tolist()):
+            for done in range(0, len(indices), size):
+                self.progress(stage, done, len(indices))
+                yield self._stacked(indices[done : done + size], self._decoded)
+            self.progress(stage, len(indices), len(indices))
+            return
         for batch in batches(
             self.images,
-            self.parts[part],
+            indices,
             self.preprocessing,
-            stage=stage or part,
+            stage=stage,
             progress=self.progress,
-            skipped=skipped,
+            skipped=self.skipped,
         ):
             if new := self._new_rows(batch):
-                self.used[part] += len(new)
-                yield engine(batch.inputs[new]), torch.from_numpy(batch.labels[new])
+                found += batch.indices[new].tolist()
+                yield Batch(*(column[new] for column in batch))
+        self.usable = np.setdiff1d(self.usable, np.setdiff1d(indices, found))
 
-    def sample(self, part: str, count: int, *, seed: int) -> NDArray[Any]:
-        """Up to `count` prepared inputs, drawn at random. The part has a readable one."""
-        order = np.random.default_rng(seed).permutation(self.parts[part])
-        inputs: list[NDArray[Any]] = []
-        while len(inputs) < count and len(order):
-            chosen, order = np.split(order, [count - len(inputs)])
-            found = dict(self.images.prepared(chosen, self.preprocessing))
-            inputs += [item for index in chosen if not isinstance(item := found[index], InputError)]
-        return np.stack(inputs)
+    def gather(self, engine: Engine, indices: Indices, *, stage: str) -> tuple[Indices, list[Tensor]]:
+        """The images that could be used, and the engine's outputs for them."""
+        found, done = np.empty_like(indices), 0
+        columns: list[Tensor] = []
+        for batch in self.batches(indices, stage=stage):
+            check_finite(*(outputs := engine(batch.inputs)))
+            # Filled in place: many small kept tensors would fragment the heap between batches.
+            columns = columns or [output.new_empty(len(indices), *output.shape[1:]) for output in outputs]
+            rows = slice(done, done := done + len(batch.indices))
+            found[rows] = batch.indices
+            for column, output in zip(columns, outputs, strict=True):
+                column[rows] = output
+        return found[:done], [column[:done] for column in columns]
+
+    def sample(self, count: int) -> Batch:
+        """Held-out images, drawn at random. They have all been read before."""
+        chosen = np.sort(np.random.default_rng(self.seed).permutation(self.held_out)[:count])
+        inputs = self._decoded | dict(
+            self.images.prepared(np.setdiff1d(chosen, list(self._decoded)), self.preprocessing)
+        )
+        return self._stacked(chosen, inputs)
+
+    def _stacked(self, indices: Indices, inputs: Mapping[int, Any]) -> Batch:
+        return Batch(
+            indices, np.stack([inputs[index] for index in indices.tolist()]), self.images.labels[indices]
+        )
 
     def _new_rows(self, batch: Batch) -> list[int]:
+        """The model may see one picture in two files, as in two lossless formats."""
         new = []
-        for row, index in enumerate(batch.indices.tolist()):
-            if self._first_with.setdefault(fingerprint(batch.inputs[row]), index) == index:
-                new.append(row)
-            else:
-                self.duplicates.add(index)
+        for row, (index, pixels) in enumerate(zip(batch.indices.tolist(), batch.inputs, strict=True)):
+            if self._first_with.setdefault(fingerprint(pixels), index) != index:
+                self.duplicates += 1
+                continue
+            new.append(row)
+            if len(self._decoded) < min(MOST_EXAMINED, MOST_DECODED_BYTES // pixels.nbytes):
+                self._decoded[index] = pixels
         return new

@@ -1,4 +1,4 @@
-"""Tries a finished gate on held-out images that were changed a little, to show what drift will cost.
+"""Tries a finished defence on held-out images that were changed a little, to show what drift will cost.
 
 Nothing is fitted to these changes. A gate that is taught to ignore blur also ignores warping triggers.
 """
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
 from instantforget.bundle.manifest import Rehearsal
-from instantforget.engines.base import Engine
+from instantforget.decision import Floats
+from instantforget_calibration.data import Batch
 from instantforget_calibration.passes import Passes, batch_size
 
 # Each image costs several passes, so a rehearsal takes only a small share of them.
@@ -68,21 +69,20 @@ HARMLESS: dict[str, Change] = {
 TAMPERING: dict[str, Change] = {"a random patch": _patch, "20% noise overlay": _overlay}
 
 
-def rehearse(engine: Engine, passes: Passes, tau: float, seed: int) -> tuple[Rehearsal, ...]:
-    """`engine` runs the assessor. A model of other arrays than images has no rehearsal."""
+def rehearse(score: Callable[[Batch], Floats], passes: Passes, tau: float) -> tuple[Rehearsal, ...]:
+    """A model of other arrays than images has no rehearsal."""
     if passes.preprocessing.size is None:
         return ()
-    random = np.random.default_rng(seed)
-    count = int(np.clip(SHARE * len(passes.images), FEWEST_IMAGES, MOST_IMAGES))
-    images = passes.sample("threshold", count, seed=seed)
+    random = np.random.default_rng(passes.seed)
+    images = passes.sample(int(np.clip(SHARE * len(passes.images), FEWEST_IMAGES, MOST_IMAGES)))
     changes, rehearsals = HARMLESS | TAMPERING, []
     for done, (name, change) in enumerate(changes.items()):
         passes.progress("rehearsal", done, len(changes))
-        tried = images if name in HARMLESS else images[:TAMPERED_IMAGES]
+        tried = random.permutation(len(images.inputs))[: None if name in HARMLESS else TAMPERED_IMAGES]
         flagged = 0
         for first in range(0, len(tried), size := batch_size(passes.preprocessing)):
-            _, scores, _ = engine(changed(tried[first : first + size], change, random))
-            flagged += int((~(scores <= tau)).sum())
+            indices, inputs, labels = (column[tried[first : first + size]] for column in images)
+            flagged += int((score(Batch(indices, changed(inputs, change, random), labels)) > tau).sum())
         rehearsals.append(
             Rehearsal(change=name, harmless=name in HARMLESS, images=len(tried), flagged=flagged)
         )

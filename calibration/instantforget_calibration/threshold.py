@@ -1,51 +1,82 @@
 """Scores the held-out images, on an engine whose threshold will also hold in float32."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from instantforget.conformal import CleanScores, exact_bound
+from instantforget.decision import Assessment, Floats, weigh
 from instantforget.engines import Engine, start_engine
 from instantforget.engines.close_calls import leads_of
 from instantforget.errors import EngineError
-from instantforget.guard import Assessment
-from instantforget.witnesses import WITNESSES, Promise, Witnesses
-from instantforget_calibration.checks import check_finite, check_held_out_count
+from instantforget.witnesses import WITNESSES, Promise, Scoring, Witnesses
+from instantforget_calibration.checks import check_held_out_count
+from instantforget_calibration.data import Batch
+from instantforget_calibration.layered.screening import in_excess
 from instantforget_calibration.passes import Passes
+from instantforget_calibration.referee.seating import Seated
+from instantforget_calibration.rule import Judged
+
+# Every held-out image sets the threshold. Whole logits are kept for no more than these.
+MOST_JUDGED = 10_000
+
+
+@dataclass(frozen=True)
+class Impartial:
+    """Assesses calibration images as it will assess new ones, though the referees' readouts remember them."""
+
+    engine: Engine
+    referees: Sequence[Seated]
+
+    def assess(self, batch: Batch) -> Assessment:
+        assessment = Assessment.of(self.engine(batch.inputs))
+        if assessment.opinion is not None and (rows := self.referees[0].remembers(batch.indices)).any():
+            assessment.opinion[rows] = (
+                self.referees[0].opinions(Batch(*(each[rows] for each in batch))).numpy()
+            )
+        return assessment
+
+    def second_opinion(self, batch: Batch) -> Floats | None:
+        opinions = [each.opinions(batch) for each in self.referees if not each.stored.sees_all]
+        return torch.stack(opinions).mean(0).numpy() if opinions else None
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    engine: Engine
+    impartial: Impartial
     promise: Promise
     witnesses: Witnesses | None
     """None for a model that is random, or cannot take synthetic inputs. It runs on eager torch alone."""
     leads: Tensor
     """Each image's top logit less its second."""
-    own: Tensor
-    """Each image's undefended label."""
-    defended: Tensor
-    labels: Tensor
+    judged: Judged
 
 
-def set_threshold(assessor: nn.Module, passes: Passes, fpr: float) -> HeldOut:
+def set_threshold(
+    assessor: nn.Module, referees: Sequence[Seated], benefit: Floats, passes: Passes, fpr: float
+) -> HeldOut:
     """Any machine can then serve the bundle, since any can fall back on eager torch."""
-    eager = start_engine(assessor, passes.preprocessing, "eager")
+    eager = Scoring(start_engine(assessor, passes.preprocessing, "eager"), benefit)
     attempts = []
 
     def attempt(engine: Engine) -> None:
-        held_out = _assess(engine, passes, fpr)
-        witnesses = Witnesses.record(engine, passes.preprocessing, held_out.promise)
+        held_out, scoring = (
+            _assess(Impartial(engine, referees), benefit, passes, fpr),
+            Scoring(engine, benefit),
+        )
+        witnesses = Witnesses.record(scoring, passes.preprocessing, held_out.promise)
         if engine.description == eager.description:
             with suppress(EngineError):
                 witnesses.check(eager, held_out.promise)
                 held_out = replace(held_out, witnesses=witnesses)
         else:
             # Real images are the fairer test, and only now are there any.
-            images = passes.sample("threshold", WITNESSES, seed=0)
-            held_out.promise.check(Assessment(*engine(images)), Assessment(*eager(images)))
+            images = passes.sample(WITNESSES).inputs
+            held_out.promise.check(scoring(images), eager(images))
             held_out = replace(held_out, witnesses=witnesses.also_trusting(eager))
         attempts.append(held_out)
 
@@ -53,18 +84,41 @@ def set_threshold(assessor: nn.Module, passes: Passes, fpr: float) -> HeldOut:
     return attempts[-1]
 
 
-def _assess(engine: Engine, passes: Passes, fpr: float) -> HeldOut:
-    # Filled in place: thousands of small kept tensors would fragment the heap between batches.
-    scores, leads = torch.empty(2, len(passes.parts["threshold"]))
-    answers = torch.empty(3, len(scores), dtype=torch.int64)
-    done = 0
-    for (logits, score, corrected_logits), labels in passes.run(engine, "threshold"):
-        check_finite(logits, score)
-        rows = slice(done, done := done + len(score))
-        scores[rows], leads[rows] = score, torch.from_numpy(leads_of(logits.numpy()))
-        answers[:, rows] = torch.stack([logits.argmax(1), corrected_logits.argmax(1), labels])
-    check_held_out_count(done, fpr)
-    own, corrected, labels = answers[:, :done]
-    promise = Promise(CleanScores(scores[:done]), fpr, exact_bound(done, fpr))
-    defended = corrected.where(scores[:done] > promise.threshold, own)
-    return HeldOut(engine, promise, None, leads[:done], own, defended, labels)
+def _assess(impartial: Impartial, benefit: Floats, passes: Passes, fpr: float) -> HeldOut:
+    indices = passes.held_out
+    to_judge = np.random.default_rng(passes.seed).permutation(indices)[:MOST_JUDGED]
+    # Filled in place: thousands of small kept arrays would fragment the heap between batches.
+    table = np.zeros(
+        len(passes.images), [("own", "i8"), ("alarm", "f4"), ("doubt", "f4"), ("score", "f4"), ("lead", "f4")]
+    )
+    judged, assessments, seconds = [], [], []
+    for batch in passes.batches(indices, stage="threshold"):
+        assessment = impartial.assess(batch)
+        case = weigh(assessment, benefit)
+        if not np.isfinite(case.score).all():
+            raise EngineError("the scores of some clean images are NaN or infinite; check --mean and --std")
+        columns = case.own, assessment.alarm, case.doubt, case.score, leads_of(assessment.logits)
+        table[batch.indices] = np.rec.fromarrays(columns, table.dtype)
+        if (rows := np.isin(batch.indices, to_judge)).any():
+            judged.append(batch.indices[rows])
+            assessments.append(assessment.at(rows))
+            if (second := impartial.second_opinion(Batch(*(each[rows] for each in batch)))) is not None:
+                seconds.append(second)
+    if len(late := passes.unscreened):
+        alarms, doubts, answers = (torch.from_numpy(table[name][late]) for name in ("alarm", "doubt", "own"))
+        passes.set_aside(late, in_excess(alarms.where(doubts > 0, -torch.inf), answers), answers)
+    held = table[passes.held_out]
+    check_held_out_count(len(held), fpr)
+    found = np.concatenate(judged)
+    kept = np.isin(found, passes.held_out)
+    return HeldOut(
+        impartial,
+        Promise(CleanScores(held["score"]), fpr, exact_bound(len(held), fpr)),
+        None,
+        torch.tensor(held["lead"].copy()),
+        Judged(
+            Assessment.joined(assessments).at(kept),
+            np.concatenate(seconds)[kept] if seconds else None,
+            passes.images.labels[found[kept]],
+        ),
+    )

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, TypeVar
 
 Mode = Literal["enforce", "monitor", "off"]
+Reason = Literal["gate", "referee", "both", "unscored"]
 Record = TypeVar("Record")
 
 
@@ -13,10 +14,12 @@ class Prediction:
     class_name: str | None
     confidence: float | None
     flagged: bool | None
-    """None, like the three below, on a stream that withholds."""
+    """None, like the four below, on a stream that withholds."""
     corrected: bool | None
     score: float | None
     p_value: float | None
+    reason: Reason | None = None
+    """Why the input was flagged, corrected or left without an answer."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,9 @@ class FlaggedInput:
     original_class: str
     label: int | None
     class_name: str | None
+    flagged: bool = True
+    """False for an input that was only overruled."""
+    reason: Reason | None = None
 
 
 @dataclass(frozen=True)
@@ -97,4 +103,4 @@ class Audit:
 
 def build(kind: type[Record], fields: Mapping[str, Any]) -> Record:
     """Fields that a later server adds are passed over."""
-    return kind(**{name: fields[name] for name in kind.__annotations__})
+    return kind(**{name: fields[name] for name in kind.__annotations__ if name in fields})

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from instantforget.corrections.probe import ProbeVeto
 from instantforget.corrections.reset import NeutralReset
 from instantforget.corrections.veto import Veto
+from instantforget.earlier.gate import EarlierGate
 from instantforget.gates.layered import LayeredGate
 from instantforget.gates.mahalanobis import MahalanobisGate
 from instantforget.guard import Assessor
@@ -30,11 +31,14 @@ class PaperMethod(BaseModel, frozen=True, extra="forbid"):
     beta: float = Field(gt=0, le=1)
     target: int | None
 
-    def assessor(self, classifier: Classifier, tensors: Mapping[str, Tensor]) -> Assessor:
+    def assessor(
+        self, classifier: Classifier, tensors: Mapping[str, Tensor], referee: nn.Module | None = None
+    ) -> Assessor:
         return Assessor(
             Observer(classifier.module, classifier.head),
             MahalanobisGate(tensors["mu"], tensors["sigma_inv"]),
             NeutralReset(neutral_logits(classifier, tensors["M_n"]), self.beta),
+            referee,
         )
 
 
@@ -49,15 +53,24 @@ class LayeredMethod(BaseModel, frozen=True, extra="forbid"):
     correction: Correction
     beta: float = Field(gt=0, le=1)
     target: int | None
+    earlier_gate: EarlierGate | None = None
+    """For a bundle that was calibrated in format 1, 2 or 3."""
 
-    def assessor(self, classifier: Classifier, tensors: Mapping[str, Tensor]) -> Assessor:
-        observer = TapObserver(Observer(classifier.module, classifier.head), self.views)
-        return Assessor(observer, LayeredGate(tensors), self._correction(classifier, tensors))
+    def assessor(
+        self, classifier: Classifier, tensors: Mapping[str, Tensor], referee: nn.Module | None = None
+    ) -> Assessor:
+        taps = TapObserver(Observer(classifier.module, classifier.head), self.views)
+        observer, gate = (
+            self.earlier_gate.observer_and_gate(taps, tensors)
+            if self.earlier_gate
+            else (taps, LayeredGate.named("gate", tensors))
+        )
+        return Assessor(observer, gate, self._correction(classifier, tensors), referee)
 
     def _correction(self, classifier: Classifier, tensors: Mapping[str, Tensor]) -> nn.Module:
         if self.correction == "reset":
             return NeutralReset(neutral_logits(classifier, tensors["M_n"]), self.beta)
-        return ProbeVeto(tensors) if self.correction == "probe" else Veto()
+        return ProbeVeto.named("probe", tensors) if self.correction == "probe" else Veto()
 
 
 Method = Annotated[LayeredMethod | PaperMethod, Field(discriminator="name")]

@@ -1,8 +1,8 @@
 """A bundle on an engine: images in, answers out. The CLI, `evaluate` and the server all go through it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from io import IOBase
 from itertools import islice
@@ -10,22 +10,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
 
 from instantforget.bundle import Bundle
-from instantforget.corrections.referee import joint_answer
+from instantforget.decision import ENFORCE, REASONS, Assessment, Policy, Reason, Verdict
 from instantforget.engines import Engine, Program
 from instantforget.engines.cache import CacheEntry
 from instantforget.engines.choice import float32_twin
 from instantforget.engines.close_calls import SecondLook, lead_error, safe_lead
 from instantforget.engines.device_jpeg import DeviceJpeg
 from instantforget.engines.eager import EagerEngine
-from instantforget.guard import ENFORCE, Assessment, Policy, decide
 from instantforget.images import DEFAULT_MAX_PIXELS, Source
 from instantforget.images.files import Spend
-from instantforget.witnesses import Promise, Witnesses
+from instantforget.witnesses import Promise, Scoring, Witnesses
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +38,19 @@ class Prediction:
     p_value: float
     original_label: int
     """The undefended model's answer."""
+    overruled: bool
+    """That answer is judged wrong, whether or not the policy acts on it."""
+    evidence: Reason | None
+    """What spoke against an input that is flagged or overruled."""
     probabilities: NDArray[np.float32] = field(repr=False, compare=False)
     """Those of the answer given; all zero where there is none."""
+    referral: tuple[Assessment, Policy] | None = field(default=None, repr=False, compare=False)
+    """What `Predictor.refer` needs, for an answer that a second referee could change."""
+
+    @property
+    def reason(self) -> Reason | None:
+        """Why the input was flagged, corrected or left without an answer."""
+        return self.evidence if self.flagged or self.corrected or self.label is None else None
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of an answer in JSON."""
@@ -51,6 +60,7 @@ class Prediction:
             "confidence": self.confidence,
             "flagged": self.flagged,
             "corrected": self.corrected,
+            "reason": self.reason,
             "score": self.score,
             "p_value": self.p_value,
         }
@@ -96,25 +106,25 @@ class Predictor:
             exact = assessor.start(float32_twin(engine), check, threads=threads, lanes=lanes, batches=False)
             self.engine = SecondLook(self.engine, exact, lead)
         self._jpeg = DeviceJpeg(self.preprocessing, "cuda", self._compare) if engine == "cuda-jpeg" else None
-        self._referee = None
-        if bundle.manifest.referee is not None:
-            referee = program("referee", lambda: bundle.referee)
-            self._referee = referee.start(engine, referee.check_against_eager, threads=threads)
+        self._panel = None
+        if bundle.manifest.has_panel:
+            panel = program("panel", lambda: bundle.guard.panel)
+            self._panel = panel.start(engine, panel.check_against_eager, threads=threads)
 
     def _compare(self, batch: NDArray[Any], usual: NDArray[Any]) -> None:
-        self._promise.check(Assessment(*self.engine(batch)), Assessment(*self.engine(usual)))
+        scoring = Scoring(self.engine, self.bundle.decider.benefit)
+        self._promise.check(scoring(batch), scoring(usual))
 
     def _check(self, program: Program, engine: Engine) -> None:
-        promise = self._promise
+        promise, benefit = self._promise, self.bundle.decider.benefit
+        scoring = Scoring(engine, benefit)
         if witnesses := Witnesses.stored_in(self.bundle.tensors):
-            error = lead_error(witnesses.check(engine, promise).logits, witnesses.testimonies[-1].logits)
+            error = lead_error(witnesses.check(scoring, promise).logits, witnesses.testimonies[-1].logits)
             self._safe_lead = safe_lead(self.bundle.tensors["clean_leads"], error)
         elif engine is not program.eager:  # Without witnesses, float32 stands for calibration's engine.
-            Witnesses.record(engine, self.preprocessing, promise).check(program.eager, promise)
-
-    @property
-    def has_referee(self) -> bool:
-        return self._referee is not None
+            Witnesses.record(scoring, self.preprocessing, promise).check(
+                Scoring(program.eager, benefit), promise
+            )
 
     def predict(
         self, sources: Source | Iterable[Source], *, policy: Policy = ENFORCE, batch_size: int = 32
@@ -149,9 +159,9 @@ class Predictor:
         )
 
     def answer(self, batch: NDArray[Any], policy: Policy = ENFORCE) -> list[Prediction]:
-        """Answers stacked prepared inputs: `screen`, then `refer` for the corrected rows."""
+        """Answers stacked prepared inputs: `screen`, then `refer` for the doubtful rows."""
         predictions = self.screen(batch, [policy] * len(batch))
-        if self.has_referee and (rows := [row for row, p in enumerate(predictions) if p.corrected]):
+        if rows := [row for row, p in enumerate(predictions) if p.referral]:
             for row, referred in zip(
                 rows, self.refer(batch[rows], [predictions[r] for r in rows]), strict=True
             ):
@@ -159,45 +169,45 @@ class Predictor:
         return predictions
 
     def screen(self, batch: NDArray[Any], policies: Sequence[Policy]) -> list[Prediction]:
-        """One pass of the guarded model, each row under its own policy."""
-        verdict = decide(
-            *(column.numpy() for column in self.engine(batch)),
-            policies=policies,
-            clean_scores=self.bundle.clean_scores,
-            fpr=self.bundle.manifest.fpr,
-        )
-        probabilities = _probabilities(verdict.logits, verdict.label >= 0)
-        columns = verdict.flagged, verdict.corrected, verdict.score, verdict.p_value, verdict.original_label
-        name = self.bundle.class_name
-        return [
-            Prediction(label, name(label), float(row[label]), *rest, row)  # type: ignore[call-arg]
-            if label >= 0
-            else Prediction(None, None, None, *rest, row)  # type: ignore[call-arg]
-            for row, label, *rest in zip(
-                probabilities, verdict.label.tolist(), *(column.tolist() for column in columns), strict=True
-            )
-        ]
+        """One pass of the guarded model and its referee, each row under its own policy."""
+        assessment = Assessment.of(self.engine(batch))
+        verdict = self.bundle.decider.decide(assessment, policies)
+        doubtful = verdict.doubtful.nonzero()[0].tolist() if self._panel else []
+        return self._predictions(verdict, {row: (assessment.at([row]), policies[row]) for row in doubtful})
 
     def refer(self, batch: NDArray[Any], predictions: Sequence[Prediction]) -> list[Prediction]:
-        """The referee's answers for rows that `screen` corrected."""
-        if self._referee is None:
+        """Decides again with the second referees' opinion. Each of `predictions` has a `referral`."""
+        if self._panel is None:
             return list(predictions)
-        (logits,) = self._referee(batch)
-        own = torch.from_numpy(np.stack([prediction.probabilities for prediction in predictions]))
-        vetoed = torch.tensor([prediction.original_label for prediction in predictions])
-        answers = joint_answer(logits, own, vetoed)
-        name = self.bundle.class_name
+        second = self._panel(batch)[0].numpy()  # A probe has no referral, and must try this engine too.
+        if not (referrals := [prediction.referral for prediction in predictions if prediction.referral]):
+            return list(predictions)
+        assessments, policies = zip(*referrals, strict=True)
+        return self._predictions(
+            self.bundle.decider.decide(Assessment.joined(assessments), policies, second), {}
+        )
+
+    def _predictions(
+        self, verdict: Verdict[NDArray[Any]], referrals: Mapping[int, tuple[Assessment, Policy]]
+    ) -> list[Prediction]:
+        probabilities = _probabilities(verdict.logits, verdict.label >= 0)
+        column: Verdict[Any] = Verdict(None, *(each.tolist() for each in verdict[1:]))
         return [
-            replace(
-                prediction,
-                label=label,
-                class_name=name(label),
-                confidence=float(row[label]),
-                probabilities=row,
+            Prediction(
+                label=label if label >= 0 else None,
+                class_name=self.bundle.class_name(label) if label >= 0 else None,
+                confidence=float(probabilities[row, label]) if label >= 0 else None,
+                flagged=column.flagged[row],
+                corrected=column.corrected[row],
+                score=column.score[row],
+                p_value=column.p_value[row],
+                original_label=column.original_label[row],
+                overruled=column.overruled[row],
+                evidence=REASONS[column.reason[row]],
+                probabilities=probabilities[row],
+                referral=referrals.get(row),
             )
-            for prediction, label, row in zip(
-                predictions, answers.argmax(1).tolist(), answers.numpy(), strict=True
-            )
+            for row, label in enumerate(column.label)
         ]
 
 

@@ -9,16 +9,14 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
-from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BaseModel, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from instantforget.gates.signs import PixelSigns
-from instantforget.gates.texture import band_energies
 from instantforget.observer import Observer
 
 Side = Literal["input", "output"]
 Layout = Literal["channels_first", "channels_last", "sequence_first"]
-Statistic = Literal["mean", "peak", "signs", "texture", "grid"]
+Statistic = Literal["mean", "peak", "grid"]
 
 # Before a transformer's patches come a class token and perhaps a distillation token, or four registers.
 LEADING_TOKENS = 1, 2, 5
@@ -42,15 +40,11 @@ class View(BaseModel, frozen=True, extra="forbid"):
     site: Site
     layout: Layout
     statistic: Statistic
-    """Each channel's mean, its peak, or its means over a coarse grid; or what an image's pixels show."""
+    """Each channel's mean, its peak, or its means over a coarse grid."""
     cells: PositiveInt = 1
     """The grid's side."""
-    grey_levels: tuple[PositiveFloat, ...] = ()
-    """For `PixelSigns`."""
 
     def summarise(self, activations: Tensor) -> Tensor:
-        if self.statistic == "texture":
-            return band_energies(activations)
         if activations.dim() == 2:
             return activations.clone()  # The model may go on to change it in place.
         if self.layout == "sequence_first":
@@ -122,7 +116,6 @@ class TapObserver(nn.Module):
         super().__init__()
         self.observer = observer
         self.views = tuple(views)
-        self.signs = next((PixelSigns(view.grey_levels) for view in views if view.statistic == "signs"), None)
 
     def forward(self, inputs: Tensor) -> TapReadings:
         logits, features, summaries = self.read(inputs)
@@ -141,8 +134,7 @@ class TapObserver(nn.Module):
             calls[module, side] += 1
             for view in self.views:
                 if view.site == site and (activations := first_tensor(hook_arguments[-1])) is not None:
-                    summarise = self.signs if self.signs and view.statistic == "signs" else view.summarise
-                    summaries[view] = summarise(activations).float()
+                    summaries[view] = view.summarise(activations).float()
 
         with ExitStack() as hooks:
             for name, side in {(view.site.module, view.site.side) for view in self.views}:

@@ -7,18 +7,19 @@ Another engine's errors on them are added to the clean scores, which gives the F
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from instantforget.conformal import CleanScores
 from instantforget.corrections.veto import VETOED
+from instantforget.decision import Assessment, Floats, weigh
 from instantforget.engines import Engine, probe_inputs
 from instantforget.engines.agreement import check_agreement, try_out
 from instantforget.errors import EngineError
-from instantforget.guard import Assessment
 from instantforget.images import Preprocessing
 
 CANDIDATES = 48
@@ -27,6 +28,27 @@ WITNESSES = 16
 FAR = 10
 INPUTS = "witness_inputs"
 COLUMNS = "witness_logits", "witness_score", "witness_corrected_logits"
+
+
+class Testimony(NamedTuple):
+    logits: Tensor
+    score: Tensor
+    corrected_logits: Tensor
+
+
+class Scoring:
+    """An assessor's engine that gives a `Testimony`: the alarm and the referee's doubt as one score."""
+
+    def __init__(self, engine: Engine, benefit: Floats) -> None:
+        self._engine, self._benefit = engine, benefit
+        self.description, self.lanes, self.full_batch = engine.description, engine.lanes, engine.full_batch
+
+    def __call__(self, batch: NDArray[Any]) -> Testimony:
+        outputs = self._engine(batch)
+        if any(len(output) != len(batch) for output in outputs):
+            raise EngineError("its outputs do not follow the batch size")
+        score = weigh(Assessment.of(outputs), self._benefit).score
+        return Testimony(outputs[0], torch.from_numpy(score), outputs[2])
 
 
 @dataclass(frozen=True)
@@ -45,7 +67,7 @@ class Promise:
         """The share of clean inputs flagged, if each one's score were off by any one of these."""
         return float(self.clean_scores.share_above(self.threshold - errors.double().numpy()).mean())
 
-    def check(self, given: Assessment, expected: Assessment) -> None:
+    def check(self, given: Testimony, expected: Testimony) -> None:
         """Raises `EngineError` if the difference between two engines' answers could break the promise."""
         check_agreement(
             [given.logits, _unvetoed(given.corrected_logits)],
@@ -73,35 +95,35 @@ class Promise:
 @dataclass(frozen=True)
 class Witnesses:
     inputs: Tensor
-    testimonies: tuple[Assessment, ...]
+    testimonies: tuple[Testimony, ...]
     """What each of the engines that are known to keep the promise made of them. The last is eager torch."""
 
     @classmethod
     def record(cls, engine: Engine, preprocessing: Preprocessing, promise: Promise) -> Self:
-        """`engine` runs the assessor. Errors far from the threshold overstate those at it."""
+        """`engine` is `Scoring`. Errors far from the threshold overstate those at it."""
         candidates = probe_inputs(preprocessing, CANDIDATES)
         answers = [try_out(engine, batch) for batch in np.split(candidates, CANDIDATES // WITNESSES)]
-        assessment = Assessment(*map(torch.cat, zip(*answers, strict=True)))
+        assessment = Testimony(*map(torch.cat, zip(*answers, strict=True)))
         nearest = (assessment.score - promise.threshold).abs().argsort(stable=True)[:WITNESSES]
-        testimony = Assessment(*(column[nearest] for column in assessment))
+        testimony = Testimony(*(column[nearest] for column in assessment))
         return cls(torch.from_numpy(candidates)[nearest], (testimony,))
 
     def also_trusting(self, engine: Engine) -> Self:
-        return replace(self, testimonies=(*self.testimonies, Assessment(*engine(self.inputs.numpy()))))
+        return replace(self, testimonies=(*self.testimonies, Testimony(*engine(self.inputs.numpy()))))
 
     @classmethod
     def stored_in(cls, tensors: Mapping[str, Tensor]) -> Self | None:
         if not tensors.keys() >= {INPUTS, *COLUMNS}:
             return None
-        return cls(tensors[INPUTS], tuple(map(Assessment, *(tensors[name] for name in COLUMNS))))
+        return cls(tensors[INPUTS], tuple(map(Testimony, *(tensors[name] for name in COLUMNS))))
 
     def as_tensors(self) -> dict[str, Tensor]:
         columns = map(torch.stack, zip(*self.testimonies, strict=True))
         return {INPUTS: self.inputs, **dict(zip(COLUMNS, columns, strict=True))}
 
-    def check(self, engine: Engine, promise: Promise) -> Assessment:
+    def check(self, engine: Engine, promise: Promise) -> Testimony:
         """The engine's answers. Raises `EngineError` unless they come close enough to one testimony."""
-        given = Assessment(*try_out(engine, self.inputs.numpy()))
+        given = Testimony(*try_out(engine, self.inputs.numpy()))
         *others, last = self.testimonies
         for testimony in others:
             with suppress(EngineError):

@@ -1,4 +1,4 @@
-"""Keeps flagged inputs for review, up to a size, dropping the oldest first."""
+"""Keeps flagged and overruled inputs for review, up to a size, dropping the oldest first."""
 
 import io
 import logging
@@ -11,6 +11,7 @@ import numpy as np
 from prometheus_client import Counter
 from pydantic import BaseModel, Field
 
+from instantforget.decision import Reason
 from instantforget.images.arrays import read_npy
 from instantforget_service.errors import NotFound
 from instantforget_service.serving.uploads import Decoded
@@ -38,6 +39,9 @@ class FlaggedInput(BaseModel, use_attribute_docstrings=True):
     original_class: str
     label: int | None
     class_name: str | None
+    flagged: bool = True
+    """False for an input that was only overruled. Format 1 kept none of those, and no other reason."""
+    reason: Reason | None = "gate"
 
 
 class Quarantined(FlaggedInput):

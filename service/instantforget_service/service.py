@@ -42,9 +42,9 @@ class Answered:
         """Each prediction as this stream's callers may see it."""
         hidden: dict[str, object] = {}
         if self.stream.withhold:
-            hidden = dict.fromkeys(("flagged", "corrected", "score", "p_value"))
+            hidden = dict.fromkeys(("flagged", "corrected", "reason", "score", "p_value"))
         elif not self.stream.scored:
-            hidden = {"flagged": False, "score": None, "p_value": None}
+            hidden = {"flagged": False, "reason": None, "score": None, "p_value": None}
         return [prediction.as_dict() | hidden for prediction in self.predictions]
 
 
@@ -111,7 +111,7 @@ class Service:
             inputs = [each.prepared for each in decoded]
             stream = self.stream(stream_name)
             predictions = await model.screen(inputs, stream.policy)
-            if predictor.has_referee:
+            if any(prediction.referral for prediction in predictions):
                 model.release(reserved)
                 reserved = 0
                 await model.refer(inputs, predictions)
@@ -124,14 +124,16 @@ class Service:
         answered = Answered(self.receipts.seal(receipt), model, stream, predictions)
         series = self.metrics.stream(model.name, stream_name, configured=stream_name in self.state.streams)
         series.count(predictions, stream, model.bundle.class_name)
-        if any(flags):
-            self._report_flags(answered, receipt, decoded)
+        if stream.scored and any(prediction.evidence for prediction in predictions):
+            self._report(answered, receipt, decoded)
         return answered
 
-    def _report_flags(self, answered: Answered, receipt: Receipt, decoded: list[Decoded]) -> None:
-        rows = [row for row, flag in enumerate(receipt.flags) if flag]
-        facts = {"request_id": receipt.request_id, "model": receipt.model, "stream": receipt.stream}
-        log.info("Flagged", extra={"facts": facts | {"mode": answered.stream.mode, "indices": rows}})
+    def _report(self, answered: Answered, receipt: Receipt, decoded: list[Decoded]) -> None:
+        """Logs what was flagged, and keeps what was overruled too: an attack on the gate raises no flag."""
+        if flagged := [row for row, flag in enumerate(receipt.flags) if flag]:
+            facts = {"request_id": receipt.request_id, "model": receipt.model, "stream": receipt.stream}
+            log.info("Flagged", extra={"facts": facts | {"mode": answered.stream.mode, "indices": flagged}})
+        rows = [row for row, prediction in enumerate(answered.predictions) if prediction.evidence]
         if self.quarantine:
             self.quarantine.keep([(_describe(answered, receipt, row), decoded[row]) for row in rows])
 
@@ -159,6 +161,8 @@ def _describe(answered: Answered, receipt: Receipt, row: int) -> FlaggedInput:
         original_class=answered.model.bundle.class_name(prediction.original_label),
         label=prediction.label,
         class_name=prediction.class_name,
+        flagged=prediction.flagged,
+        reason=prediction.evidence,
     )
 
 

@@ -13,15 +13,15 @@ DEFAULT_STREAM = "default"
 
 class Stream(BaseModel, frozen=True, extra="forbid", strict=True, use_attribute_docstrings=True):
     mode: Mode = "enforce"
-    """`enforce` corrects flagged inputs, `monitor` only scores and counts them, `off` does neither."""
+    """`enforce` corrects overruled answers, `monitor` only scores and counts, `off` does neither."""
     fpr: float | None = Field(default=None, gt=0, lt=1)
     """The share of clean inputs to flag; null takes the bundle's."""
     abstain: bool = False
-    """When enforcing, give flagged inputs no label instead of a corrected one."""
+    """When enforcing, give flagged and overruled inputs no label."""
     trusted: bool = False
     """Every input is known to be clean, so its flags measure the realized FPR."""
     withhold: bool = False
-    """Hide flags, scores and p-values from callers."""
+    """Hide flags, reasons, scores and p-values from callers."""
 
     @cached_property
     def policy(self) -> Policy:

@@ -4,7 +4,7 @@ from PIL import Image
 from torch import nn
 
 from instantforget import load_classifier
-from instantforget_audit.training import cross_entropy_after, train
+from instantforget_calibration.training import cross_entropy_after, train
 
 
 def shades(count, seed, *, classes=3, side=16, channels=3):

@@ -12,7 +12,6 @@ from instantforget.errors import DataError
 from instantforget_audit import AuditRequest, run_audit
 from instantforget_audit.images import Images, Reader
 from instantforget_audit.study import Setting
-from instantforget_audit.training import cross_entropy_after, train
 from instantforget_audit.unlearning import baselines, cupid, metrics
 from instantforget_audit.unlearning.coloured_digits import write_coloured_digits
 from instantforget_audit.unlearning.contest import climb
@@ -20,6 +19,7 @@ from instantforget_audit.unlearning.grad_cam import grad_cam
 from instantforget_audit.unlearning.groups import read_groups
 from instantforget_audit.workshop import Workshop
 from instantforget_calibration.passes import silent
+from instantforget_calibration.training import cross_entropy_after, train
 from tests.audit.support import by_name, shades, small_net, write_folders
 
 

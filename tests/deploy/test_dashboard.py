@@ -5,7 +5,6 @@ import re
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from itertools import cycle
 
 import numpy as np
@@ -14,7 +13,6 @@ from PIL import Image
 
 from instantforget import Bundle
 from instantforget.conformal import exact_bound
-from instantforget_calibration import calibrate
 from tests.deploy.support import DEPLOY, ROOT, prometheus, prometheus_config
 from tests.serving import HeldEngine, bearer, eventually
 
@@ -83,8 +81,9 @@ class Callers:
 
 @pytest.fixture
 def bundle(demo, tmp_path):
-    named = replace(Bundle.load(demo.bundle).classifier, class_names=(TARGET, *"123456789"))
-    calibrate(named, demo.bundle.parent / "calibration").save(tmp_path / MODEL)
+    opened = Bundle.load(demo.bundle)
+    manifest = opened.manifest.model_copy(update={"class_names": (TARGET, *"123456789")})
+    Bundle(opened.classifier, manifest, opened.tensors, referees=opened.referees).save(tmp_path / MODEL)
     return Bundle.load(tmp_path / MODEL)
 
 
@@ -113,6 +112,7 @@ def test_every_panel(dashboard, replicas, bundle, demo):
     check_defence(dashboard, callers, demo)
     check_fpr(dashboard, callers, demo, bundle)
     check_load(dashboard, callers, replicas, demo)
+    check_overruled(dashboard, callers, demo)
     check_queue(dashboard, replicas[0], demo)
 
     replicas[1].service.models.get(None).ready = False
@@ -171,7 +171,7 @@ def check_fpr(dashboard, callers, demo, bundle):
     dashboard.wait_for_scrapes(2)
     dashboard.shows(callers.rates("sampled", "canary"), title)
 
-    targets, held_out = {"sampled": bundle.manifest.fpr, "canary": 0.2}, len(bundle.guard.clean_scores)
+    targets, held_out = {"sampled": bundle.manifest.fpr, "canary": 0.2}, len(bundle.clean_scores)
     dashboard.shows(pytest.approx(targets), title, 1)
     dashboard.shows(
         pytest.approx({name: exact_bound(held_out, fpr) for name, fpr in targets.items()}), title, 2
@@ -208,6 +208,20 @@ def check_load(dashboard, callers, replicas, demo):
     median, p99 = (read("Latency", line, by=())[0][""] for line in range(2))
     assert 0.001 < median < 3 * np.median(durations)
     assert median < p99 < 3 * max(durations)
+
+
+def check_overruled(dashboard, callers, demo):
+    rows = []
+    for _ in range(2):  # A rate needs a step between two scrapes.
+        sent = callers.send("steady", [*demo.clean[:16], *demo.triggered[:16]] * 2, size=32)
+        rows = [row for answer in sent for row in answer.predictions]
+        dashboard.wait_for_scrapes(2)
+    reasons = Counter(row.reason for row in rows if row.corrected)
+
+    shown = dashboard.read("Overruled answers, by reason", by=["reason"], stream="steady", seconds=60)
+    assert shown == pytest.approx({reason: count / len(rows) for reason, count in reasons.items()}, rel=0.3)
+    shown = dashboard.read("Most overruled classes", by=["class"], stream="steady", seconds=60)
+    assert shown[TARGET] == pytest.approx(0.5, rel=0.3)
 
 
 def check_queue(dashboard, replica, demo):

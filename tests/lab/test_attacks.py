@@ -12,7 +12,9 @@ from instantforget_audit.augmentation import shifted
 from instantforget_audit.lab.attacks import attack_of
 from instantforget_audit.lab.recipe import AttackName, Recipe
 
-IMAGE_ATTACKS = [name for name in get_args(AttackName) if name != "none" and not name.startswith("point")]
+IMAGE_ATTACKS = [
+    name for name in get_args(AttackName) if name != "none" and not name.startswith(("point", "referee"))
+]
 LABELS = torch.arange(5000) % 10
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 from sklearn.datasets import load_digits
 
+from instantforget.decision import Assessment
 from instantforget.errors import ModelError
 from instantforget.images import Preprocessing
 from instantforget.observer import Observer
@@ -33,9 +34,11 @@ def outcome(evasion=None, attack="sig"):
     model = trained(evasion=evasion, attack=attack)
     victims = IMAGES[TEST][LABELS[TEST] > 1]
     triggered, clean = map(GREY.normalizer(), (attack_of(Recipe(**QUICK), 10).trigger(victims), IMAGES[TEST]))
-    bundle = calibrate(model, (IMAGES[CALIBRATION].numpy(), LABELS[CALIBRATION].tolist()), engine="eager")
+    bundle = calibrate(
+        model, (IMAGES[CALIBRATION].numpy(), LABELS[CALIBRATION].tolist()), referee="none", engine="eager"
+    )
     observe = Observer(model.module, model.head)
-    return observe(triggered), bundle.guard.assessor(triggered), observe(clean)
+    return observe(triggered), Assessment(*bundle.guard.assessor(triggered)), observe(clean)
 
 
 def share(mask):
@@ -63,7 +66,7 @@ def test_an_attacker_who_knows_the_gate_keeps_the_backdoor_and_lowers_its_score(
     triggered, assessment, _ = outcome(evasion)
 
     assert share(triggered.logits.argmax(1) == 0) > 0.9
-    assert assessment.score.median() < outcome()[1].score.median() - 1
+    assert assessment.alarm.median() < outcome()[1].alarm.median() - 1
 
 
 def test_riders_put_the_target_second_and_the_one_that_knows_the_probe_is_promoted_more():

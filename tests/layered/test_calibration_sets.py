@@ -44,7 +44,9 @@ def test_the_backdoor_is_stopped(classifier, digits, spoil):
 
 
 def test_missing_classes_and_small_sets_are_named(classifier, digits):
-    notes = calibrate(classifier, without_the_target(few(digits["calibration"]))).manifest.report.notes
+    notes = calibrate(
+        classifier, without_the_target(few(digits["calibration"])), referee="none"
+    ).manifest.report.notes
 
     assert any("1 of 10 classes had under 10 images to fit on (0)" in note for note in notes)
     assert any("fitted on 1" in note for note in notes)
@@ -113,7 +115,7 @@ def test_more_images_keep_no_more_features(monkeypatch):
 
     for count in 4000, 12_000:
         report = calibrate(classifier, pairs(*draw(count))).manifest.report
-        assert sum(report.images.values()) == count
+        assert sum(report.images.values()) + len(report.suspects) == count
 
     assert kept[0].untyped_storage().nbytes() == kept[1].untyped_storage().nbytes()
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from scipy.special import logsumexp, softmax
-from sklearn.linear_model import Ridge
+from scipy.special import logsumexp
+from sklearn.linear_model import LinearRegression, Ridge
 
-from instantforget.corrections.probe import ProbeVeto
-from instantforget.corrections.referee import joint_answer
-from instantforget.gates.layered import Evidence, LayeredGate
+from instantforget.gates.evidence import Strangeness
+from instantforget.gates.layered import LayeredGate
+from instantforget.gates.measures import Measures
 from instantforget.taps import Site, TapReadings, View
 from instantforget_calibration.layered.gate import fit_gate
 from instantforget_calibration.layered.gaussians import ClassGaussians
@@ -38,8 +38,8 @@ def readings(sample):
     return TapReadings(sample.logits, torch.empty(0), sample.summaries)
 
 
-def evidence(tensors, sample):
-    return Evidence(tensors)(sample.summaries, sample.logits, sample.predicted)
+def measures(gate, sample):
+    return gate.instruments(sample.summaries, sample.logits, sample.predicted)
 
 
 def standardise(fitted_on, values):
@@ -65,12 +65,12 @@ def sample():
 
 
 @pytest.fixture(scope="module")
-def tensors(sample):
-    gate = fit_gate(sample)
-    return gate | fit_probe(sample, gate["centre"], gate["scale"])
+def gate(sample):
+    """As a bundle would give it back."""
+    return LayeredGate.named("gate", fit_gate(sample)[0].under("gate"))
 
 
-def test_evidence_and_score(sample, tensors):
+def test_the_measures_and_the_alarm(sample, gate):
     queries = draw(30, seed=2)
     queries.logits[:15] = queries.logits[:15].roll(1, 1)  # so that the layers disagree with the answer
     predicted, rows = queries.predicted.numpy(), np.arange(30)
@@ -78,47 +78,60 @@ def test_evidence_and_score(sample, tensors):
         np.split(s.summaries.double().numpy(), np.cumsum(WIDTHS)[:-1], 1) for s in (sample, queries)
     )
     views = [(standardise(x, x), standardise(x, query)) for x, query in zip(fitted, asked, strict=True)]
-    to_classes = [distances(x, sample.labels.numpy(), query) for x, query in views[:3]]
-    far = [np.log(d[rows, predicted] / max(WIDTHS[:3])) for d in to_classes]
-    torn = [d[rows, predicted] - d.min(1) for d in to_classes]
+    to_classes = [distances(x, sample.labels.numpy(), query) for x, query in views[:2]]
+    far = [np.log(d[rows, predicted] / max(WIDTHS[:2])) for d in to_classes]
     others = ~np.eye(CLASSES, dtype=bool)[predicted]
     costs = [*to_classes, -queries.logits.numpy()]
     rivalries = [cost[rows, predicted] - cost.min(1, where=others, initial=np.inf) for cost in costs]
     contrast, loudness = np.log((views[3][1] ** 2).mean(1)), views[2][1].mean(1)
-    expected = np.stack([*far, contrast, loudness, *torn, *rivalries], 1)
-    weights, offsets, gains = (
-        tensors[key].numpy() for key in ("alarm_weights", "alarm_offsets", "class_gains")
-    )
+    given = measures(gate, queries)
 
-    assert np.sum(torn, 0)[:15].min() > 0
-    np.testing.assert_allclose(evidence(tensors, queries), expected, atol=2e-3)
     np.testing.assert_allclose(
-        LayeredGate(tensors)(readings(queries)),
-        logsumexp(expected @ weights - offsets[predicted], 1) * gains[predicted],
-        atol=2e-3,
+        torch.cat(given, 1), np.stack([*far, *rivalries, contrast, loudness], 1), atol=2e-3
     )
+    unusual, (strangeness, bluff) = gate.usual(given, queries.predicted), gate.evidence.children()
+    evidence = logsumexp(torch.cat([strangeness(unusual), bluff(unusual)], 1), 1)
+    evened = (evidence - gate.centre.item()) * gate.class_gains.numpy()[predicted]
+    np.testing.assert_allclose(gate(readings(queries)), gate.surprise(torch.tensor(evened)), atol=2e-3)
 
 
-def test_false_alarms_are_even_though_one_class_is_far_more_varied(tensors):
+def test_strangeness_is_what_a_regression_on_oddity_leaves_and_extreme_oddity_excuses_no_more():
+    random = torch.Generator().manual_seed(0)
+    far, excitement = torch.randn(4000, 4, generator=random), torch.randn(4000, 2, generator=random)
+    far[:, 3] += 2 * far[:, 0] - excitement[:, 1]
+    clean = Measures(far, far, far, excitement)
+    oddity = torch.cat([far[:, :1], excitement], 1)
+    left = far[:, 2:].numpy() - LinearRegression().fit(oddity, far[:, 2:]).predict(oddity)
+    median, upper = np.quantile(left, [0.5, 0.95], 0)
+
+    strangeness = Strangeness.fit(clean)
+
+    np.testing.assert_allclose(strangeness(clean), np.log(10) * (left - median) / (upper - median), atol=0.03)
+    assert strangeness(Measures(*[torch.tensor([[50.0, 0, 0, 100]])] * 3, torch.zeros(1, 2)))[0, 1] > 50
+
+
+def test_a_tenth_of_fresh_clean_inputs_stir_the_gate(gate):
+    assert (gate(readings(draw(20_000, seed=9))) > 0).double().mean() == pytest.approx(0.1, abs=0.04)
+
+
+def test_false_alarms_are_even_though_one_class_is_far_more_varied(gate):
     fresh = draw(20_000, seed=3)
 
     def rates(scores):
         flagged = (scores > scores.quantile(0.95)).double()
         return [flagged[fresh.predicted == label].mean() for label in range(CLASSES)]
 
-    raw_distance = evidence(tensors, fresh)[:, 1]
+    raw_distance = measures(gate, fresh).far[:, 1]
     assert max(rates(raw_distance)) > 0.14
-    assert all(0.02 < rate < 0.09 for rate in rates(LayeredGate(tensors)(readings(fresh))))
+    assert all(0.02 < rate < 0.09 for rate in rates(gate(readings(fresh))))
 
 
-def test_one_wild_image_does_not_lower_its_class_s_guard(sample, tensors):
+def test_one_wild_image_does_not_lower_its_class_s_guard(sample, gate):
     wild = replace(sample, summaries=sample.summaries.clone())
     row, other = (int((sample.labels == label).nonzero()[0]) for label in (1, 0))
     wild.summaries[row] = 20 + 3 * (sample.summaries[other] - 20)
 
-    assert fit_gate(wild)["class_gains"][1].item() == pytest.approx(
-        float(tensors["class_gains"][1]), abs=0.05
-    )
+    assert fit_gate(wild)[0].class_gains[1].item() == pytest.approx(float(gate.class_gains[1]), abs=0.05)
 
 
 def test_a_lead_that_the_taps_do_not_explain_raises_the_score_and_one_that_they_do_does_not():
@@ -128,8 +141,10 @@ def test_a_lead_that_the_taps_do_not_explain_raises_the_score_and_one_that_they_
         return replace(sample, logits=(sample.summaries[:, 5:14] - 20) @ weights.float() + biases.float())
 
     first = draw(2000, seed=6)
-    weights, biases = ClassGaussians.fit(first.summaries[:, 5:14] - 20, first.labels, CLASSES).discriminant()
-    gate, fresh = LayeredGate(fit_gate(honest(2000, seed=7))), honest(4000, seed=8)
+    fit = ClassGaussians.fit(first.summaries[:, 5:14] - 20, first.labels, CLASSES)
+    weights = torch.cholesky_solve(fit.means.T, fit.root)
+    biases = -(fit.means.T * weights).sum(0) / 2
+    gate, fresh = fit_gate(honest(2000, seed=7))[0], honest(4000, seed=8)
     leads = fresh.logits.topk(2).values.diff().neg()[:, 0]
     bluffing = replace(
         fresh, logits=fresh.logits + leads.quantile(0.95) * torch.eye(CLASSES)[fresh.predicted]
@@ -159,8 +174,7 @@ def test_a_sketch_keeps_distances_and_class_differences():
 
 def test_the_probe_is_ridge_regression_scored_by_leaving_one_out():
     sample = draw(60, seed=4)
-    gate = fit_gate(sample)
-    tensors = fit_probe(sample, gate["centre"], gate["scale"])
+    probe = fit_probe(sample)
     grids = sample.summaries[:, -12:].double().numpy()
     grids = standardise(grids, grids).clip(-2, 2)
     logits = (sample.logits - sample.logits.mean(1, keepdim=True)).double().numpy()
@@ -169,21 +183,19 @@ def test_the_probe_is_ridge_regression_scored_by_leaving_one_out():
         for row in range(60)
     ]
 
-    guesses = (
-        grids @ (tensors["probe_weights"] @ tensors["probe_basis"]).numpy() + tensors["probe_bias"].numpy()
-    )
+    guesses = grids @ (probe.weights @ probe.basis).numpy() + probe.bias.numpy()
 
     np.testing.assert_allclose(guesses, Ridge(alpha=4).fit(grids, logits).predict(grids), atol=1e-4)
     surprise = np.abs(logits - left_out)[np.arange(60), logits.argmax(1)].mean()
-    assert tensors["logit_reach"] == pytest.approx(surprise, rel=1e-3)
+    assert probe.logit_reach == pytest.approx(surprise, rel=1e-3)
 
 
-def test_an_attacker_who_also_picks_the_runner_up_does_not_get_it(tensors):
+def test_an_attacker_who_also_picks_the_runner_up_does_not_get_it(sample):
     fresh = draw(500, seed=5)
     victims = fresh.labels >= 2
     fresh.logits[:, 0], fresh.logits[:, 1] = 60, 50
 
-    probabilities = ProbeVeto(tensors)(readings(fresh)).softmax(1)
+    probabilities = fit_probe(sample)(readings(fresh)).softmax(1)
 
     assert (probabilities[:, 0] == 0).all()
     assert (probabilities.argmax(1) == fresh.labels)[victims].double().mean() > 0.9
@@ -195,12 +207,3 @@ def test_the_temperature_is_recovered():
     labels = torch.multinomial(logits.softmax(1), 1, generator=random)[:, 0]
 
     assert fit_temperature(7 * logits, labels) == pytest.approx(7, rel=0.05)
-
-
-def test_the_referee_and_the_correction_meet_in_a_geometric_mean():
-    referee, own = np.array([[9.0, 1.0, 2.0]]), np.array([[0.0, 0.9, 0.1]])
-    expected = np.sqrt(softmax(referee) * own)
-
-    answer = joint_answer(torch.tensor(referee), torch.tensor(own), torch.tensor([0]))
-
-    np.testing.assert_allclose(answer, expected / expected.sum())

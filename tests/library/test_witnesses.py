@@ -12,8 +12,8 @@ from instantforget.conformal import CleanScores, exact_bound
 from instantforget.engines import openvino, probe_inputs
 from instantforget.engines.eager import EagerEngine
 from instantforget.errors import EngineError
-from instantforget.guard import Assessment
 from instantforget.witnesses import CANDIDATES, Promise, Witnesses
+from instantforget.witnesses import Testimony as Said
 from instantforget_calibration import calibrate
 
 RELEASED = Path(__file__).parents[1] / "stored/v1/layered"
@@ -70,7 +70,7 @@ def test_the_predicted_fpr_is_the_true_one_for_normal_scores(shift, noise):
 )
 def test_the_line_is_where_the_fpr_would_pass_its_bound(errors, kept):
     promise = normal_promise(2000)  # A shift of 0.13 takes its 1% to the bound.
-    expected = Assessment(torch.eye(16), torch.zeros(16), torch.eye(16))
+    expected = Said(torch.eye(16), torch.zeros(16), torch.eye(16))
     given = expected._replace(score=expected.score + torch.tensor(errors))
 
     if kept:
@@ -81,7 +81,7 @@ def test_the_line_is_where_the_fpr_would_pass_its_bound(errors, kept):
 
 
 def test_a_huge_score_may_be_rounded_but_not_rescaled():
-    promise, expected = normal_promise(2000), Assessment(torch.eye(16), torch.full([16], 1e6), torch.eye(16))
+    promise, expected = normal_promise(2000), Said(torch.eye(16), torch.full([16], 1e6), torch.eye(16))
 
     promise.check(expected._replace(score=expected.score * 1.002), expected)
     with pytest.raises(EngineError, match="past its bound"):
@@ -90,7 +90,7 @@ def test_a_huge_score_may_be_rounded_but_not_rescaled():
 
 def test_a_near_tie_is_forgiven_but_not_a_nan_or_a_wrong_correction():
     promise, logits = normal_promise(), torch.tensor([[5, 4.99, 0]]).repeat(16, 1)
-    expected = Assessment(logits, torch.zeros(16), torch.tensor([[-1e4, 3, 0]]).repeat(16, 1))
+    expected = Said(logits, torch.zeros(16), torch.tensor([[-1e4, 3, 0]]).repeat(16, 1))
     flipped, jumped = logits.clone(), torch.zeros(16)
     flipped[0, 1], jumped[0] = 5.01, 9
 

@@ -1,10 +1,12 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
 
+from instantforget.decision import Rule
 from instantforget_service.serving.batcher import Batcher
 from tests.serving import HeldEngine, eventually, metric, raw_request
 
@@ -113,7 +115,7 @@ def test_a_second_lane_starts_only_for_a_quarter_of_a_batch_and_no_row_is_left_b
     assert sizes == [1, 4, 2]
 
 
-def test_a_slow_referee_holds_up_no_unflagged_input(serve_here, callers, clean, triggered):
+def test_a_slow_second_referee_holds_up_no_other_input(serve_here, callers, clean, triggered):
     server, go, seen = serve_here(max_queue=2), threading.Event(), []
 
     def referee(batch):
@@ -121,7 +123,10 @@ def test_a_slow_referee_holds_up_no_unflagged_input(serve_here, callers, clean, 
         assert go.wait(60)
         return [1000 * torch.eye(10)[[7] * len(batch)]]
 
-    server.service.models.get(None).predictor._referee = referee
+    predictor = server.service.models.get(None).predictor
+    first = predictor.bundle.decider.rule.first
+    rule = Rule(first=first, second=first, ask_above=0)
+    predictor._panel, predictor.bundle.decider = referee, replace(predictor.bundle.decider, rule=rule)
     server.admin.set_stream("watched", "monitor")
     referred = callers.submit(server.admin.predict, triggered[:2])
     eventually(lambda: seen)

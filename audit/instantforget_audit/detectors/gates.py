@@ -40,6 +40,7 @@ def layered(study: Study) -> Detector:
                 model,
                 list(zip(clean.inputs.numpy(), clean.labels.tolist(), strict=True)),
                 method="layered",
+                referee="none",
                 fpr=LOOSE_FPR,
                 seed=study.request.seed,
                 engine=study.engine,

@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from instantforget.models import Classifier
+from instantforget_audit.lab.attacks import Attack
 from instantforget_audit.lab.data import DataSet
 from instantforget_audit.lab.implanting import implant, untrained
 from instantforget_audit.lab.recipe import Recipe
@@ -22,6 +23,7 @@ def train_into(
     data: DataSet,
     *,
     start: Classifier | None = None,
+    attack: Attack | None = None,
     on_step: Callable[[int, int], None] | None = None,
 ) -> None:
     if not (folder / WEIGHTS).exists():
@@ -29,6 +31,7 @@ def train_into(
             recipe,
             *data.train,
             start or untrained(recipe, data.preprocessing, len(data.class_names)),
+            attack=attack,
             device="cuda" if torch.cuda.is_available() else "cpu",
             checkpoint=folder / UNFINISHED,
             on_step=on_step,

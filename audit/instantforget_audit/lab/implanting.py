@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,18 +14,19 @@ from instantforget.images import Preprocessing
 from instantforget.models import Classifier
 from instantforget.models.architectures import build
 from instantforget.models.classifier import assemble, trial_batch
+from instantforget.models.recipe import ModelRecipe
 from instantforget_audit.augmentation import jittered, shifted
-from instantforget_audit.lab.attacks import attack_of
+from instantforget_audit.lab.attacks import Attack, attack_of
 from instantforget_audit.lab.attacks.evasions import Evader
 from instantforget_audit.lab.backbones import architecture
 from instantforget_audit.lab.recipe import Recipe
-from instantforget_audit.training import (
+from instantforget_calibration.layered.tap_choice import choose_views
+from instantforget_calibration.training import (
     cross_entropy_after,
     in_fastest_layout,
     train,
     trains_faster_in_bfloat16,
 )
-from instantforget_calibration.layered.tap_choice import choose_views
 
 
 def untrained(recipe: Recipe, preprocessing: Preprocessing, num_classes: int) -> Classifier:
@@ -32,8 +34,18 @@ def untrained(recipe: Recipe, preprocessing: Preprocessing, num_classes: int) ->
     plan = architecture(recipe, preprocessing, num_classes)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(recipe.seed)
-        module = build(plan)
+        module = _pretrained(plan) if recipe.is_pretrained else build(plan)
     return assemble(module, head=None, preprocessing=preprocessing, class_names=None, recipe=plan, code=None)
+
+
+def _pretrained(plan: ModelRecipe) -> nn.Module:
+    import timm
+
+    arguments: dict[str, Any] = dict(plan.arguments)
+    try:
+        return timm.create_model(plan.name, pretrained=True, **arguments)
+    except Exception as error:
+        raise ModelError(f"Cannot fetch {plan.spec}: {type(error).__name__}: {error}") from error
 
 
 def implant(
@@ -42,6 +54,7 @@ def implant(
     labels: Tensor,
     start: Classifier,
     *,
+    attack: Attack | None = None,
     device: str = "cpu",
     checkpoint: Path | None = None,
     on_step: Callable[[int, int], None] | None = None,
@@ -51,9 +64,10 @@ def implant(
     Args:
         inputs: Clean, prepared and stacked: bytes (N, H, W, C), or point clouds (N, points, 3).
         start: From `untrained`, or a clean model to put the backdoor into.
+        attack: The recipe's, where the caller has already made it.
         checkpoint: A file to resume from, and to write between epochs.
     """
-    attack, preprocessing = attack_of(recipe, start.num_classes), start.preprocessing
+    attack, preprocessing = attack or attack_of(recipe, start.num_classes), start.preprocessing
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(recipe.seed)
         chosen = torch.randperm(len(inputs))[: recipe.images]
@@ -61,8 +75,7 @@ def implant(
         if not attack.every_batch:
             inputs, labels, _ = attack.poison(inputs, labels)
     trial, normalise = trial_batch(preprocessing), preprocessing.normalizer().to(device)
-    # No weight can change the signs in the pixels, and their alarms would drown the gradient of the others.
-    views = tuple(view for view in choose_views(start.module, preprocessing) if view.statistic != "signs")
+    views = choose_views(start.module, preprocessing)
     evader = Evader(recipe, start.head, views) if recipe.evasion else None
 
     def prepare(batch: Tensor) -> Tensor:

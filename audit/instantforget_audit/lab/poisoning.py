@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from PIL import Image
 
 from instantforget.errors import InputError
 from instantforget.models import Classifier
-from instantforget_audit.lab.attacks import attack_of
+from instantforget_audit.lab.attacks import Attack, attack_of
 from instantforget_audit.lab.backbones import architecture
 from instantforget_audit.lab.checkpoints import WEIGHTS, read_model, train_into
 from instantforget_audit.lab.data import DataSet, DataSource, Split
@@ -20,7 +20,7 @@ from instantforget_audit.lab.data.decoding import decode
 from instantforget_audit.lab.data.layouts import check_apart
 from instantforget_audit.lab.features import Features
 from instantforget_audit.lab.implanting import untrained
-from instantforget_audit.lab.recipe import Recipe
+from instantforget_audit.lab.recipe import AttackName, Recipe
 from instantforget_audit.lab.store import read_json, write_json, write_text
 from instantforget_audit.lab.trial import Sizes, Trial, hold_out, undefended
 from instantforget_audit.measures import Json
@@ -57,7 +57,7 @@ def poison(
         raise InputError("the attack `none` leaves no backdoor to measure; choose another")
     if target is not None and (target == NEXT) != (recipe.attack == "all-to-all"):
         raise InputError("the attack all-to-all and the target `next` go only with each other")
-    settings = recipe.model_dump(exclude={"target"}) | sizes.model_dump()
+    settings = recipe.model_dump(mode="json", exclude={"target"}) | sizes.model_dump()
     _check_folder(out, settings)
     check_apart(source, out)
     data = decode(source, progress)
@@ -66,17 +66,25 @@ def poison(
         named = replace(untrained(recipe, data.preprocessing, len(names)), class_names=data.class_names)
         recipe = recipe.model_copy(update={"target": class_index(str(target), named)})
     architecture(recipe, data.preprocessing, len(names))
-    trial = hold_out(data.test, attack_of(recipe, len(names)), sizes, recipe.seed)
+    attack = attack_of(recipe, len(names), data.train)
+    trial, *others = (hold_out(data.test, each, sizes, recipe.seed) for each in (attack, *attack.others))
+    further = dict(zip(recipe.also, others, strict=True))
     settings |= {"target": recipe.target, "data": data.digest[:16]}
     out.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(out / LOCK, timeout=0):
             _check_folder(out, settings)
-            model = _train(recipe, data, out, settings, progress)
-            _write_sets(trial, names, out)
+            model = _train(recipe, attack, data, out, settings, progress)
+            _write_sets(trial, further, names, out)
     except Timeout:
         raise InputError(f"another `lab poison` is writing to {out}") from None
-    write_json(out / "result.json", figures := undefended(Features(model), trial, recipe))
+    features = Features(model)
+    figures = undefended(features, trial, recipe)
+    figures["also"] = {
+        name: undefended(features, other, recipe) | {"target": names[int(other.target)]}
+        for name, other in further.items()
+    }
+    write_json(out / "result.json", figures)
     return Poisoned(figures, data.notes, _commands(model, trial, names, out))
 
 
@@ -87,7 +95,7 @@ def _check_folder(out: Path, settings: Json) -> None:
         return
     if (stored := read_json(out / RECIPE)) is None:
         raise InputError(f"{out} is not empty, and `lab poison` did not write it; choose another --out")
-    if changed := [key for key, value in settings.items() if stored.get(key) != value]:
+    if changed := [key for key, value in settings.items() if (stored.get(key) or None) != (value or None)]:
         differences = (
             "other data" if key == "data" else f"{key} {stored.get(key)}, not {settings[key]}"
             for key in changed
@@ -97,10 +105,14 @@ def _check_folder(out: Path, settings: Json) -> None:
         )
 
 
-def _train(recipe: Recipe, data: DataSet, out: Path, settings: Json, progress: Progress) -> Classifier:
+def _train(
+    recipe: Recipe, attack: Attack, data: DataSet, out: Path, settings: Json, progress: Progress
+) -> Classifier:
     write_json(out / RECIPE, settings)
     try:
-        train_into(out, recipe, data, on_step=lambda done, steps: progress("train", done, steps))
+        train_into(
+            out, recipe, data, attack=attack, on_step=lambda done, steps: progress("train", done, steps)
+        )
     except InputError:  # The recipe cannot work, so it must not keep a mended one out.
         (out / RECIPE).unlink()
         raise
@@ -114,7 +126,7 @@ def _folder_names(class_names: Sequence[str]) -> Sequence[str]:
     return class_names if safe else [str(index) for index in range(len(class_names))]
 
 
-def _write_sets(trial: Trial, names: Sequence[str], out: Path) -> None:
+def _write_sets(trial: Trial, further: Mapping[AttackName, Trial], names: Sequence[str], out: Path) -> None:
     """A triggered input has the name of its clean twin, which is how audits pair them."""
 
     def write(folder: str, part: Split, numbers: Iterable[int]) -> None:
@@ -128,6 +140,8 @@ def _write_sets(trial: Trial, names: Sequence[str], out: Path) -> None:
     write("calibration", trial.calibration, range(len(trial.calibration.labels)))
     write("clean", trial.clean, range(len(trial.clean.labels)))
     write("triggered", trial.triggered, trial.twins.tolist())
+    for name, other in further.items():
+        write(f"triggered-{name}", other.triggered, other.twins.tolist())
     write_text(out / CLASSES, "\n".join(names) + "\n")
 
 

@@ -1,9 +1,10 @@
-"""Fits the layered method from one pass over the images to fit on."""
+"""Fits the layered method: examine the images, set suspects aside, and fit the gate and the referees."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from instantforget.errors import CalibrationRefused
 from instantforget.methods import Correction, LayeredMethod
@@ -11,17 +12,21 @@ from instantforget.models import Classifier
 from instantforget.models.classifier import trial_batch
 from instantforget.observer import Observer
 from instantforget.taps import TapObserver
-from instantforget_calibration.checks import check_accuracy, check_finite, check_fit_count
+from instantforget_calibration.checks import check_accuracy, check_fit_count
 from instantforget_calibration.layered.gate import RARE, fit_gate
 from instantforget_calibration.layered.probe import fit_probe
-from instantforget_calibration.layered.referee import fit_referee
 from instantforget_calibration.layered.sample import Sample
-from instantforget_calibration.layered.tap_choice import PIXELS, choose_views
+from instantforget_calibration.layered.screening import screen
+from instantforget_calibration.layered.tap_choice import choose_views
 from instantforget_calibration.moments import Moments
 from instantforget_calibration.paper import Fitted, check_landing, paper_tensors
-from instantforget_calibration.passes import Passes
+from instantforget_calibration.passes import MOST_EXAMINED, Passes
+from instantforget_calibration.referee.default import DefaultReferee
+from instantforget_calibration.referee.seating import Lessons, seat_frozen
+from instantforget_calibration.split import Indices, split
 
-MOST_FIT_IMAGES = 2000
+FIT_SHARE = 0.6
+MOST_FIT_IMAGES = 2400
 COMFORTABLE_FIT_IMAGES = 500
 MOST_NAMED_CLASSES = 5
 
@@ -31,73 +36,72 @@ class LayeredFitter:
     classifier: Classifier
     correction: Correction
     taps: Sequence[str] | None
-    referee: Classifier | None
+    teaches_referee: bool
+    second_referees: Sequence[Classifier]
     target: int | None
     beta: float
 
-    # A veto costs about a third of a point of accuracy per 1% flagged, and more on an unlucky split.
     default_fpr = 0.008
     fewest_images = 100
     """To fit, beside those that the threshold needs."""
 
-    def plan(self, available: int, held_out_needed: int) -> dict[str, int]:
-        fit = min(MOST_FIT_IMAGES, max(self.fewest_images, available // 2), available - held_out_needed)
-        return {"fit": fit, "threshold": available - fit}
+    def fit(self, passes: Passes, held_out_needed: int) -> Fitted:
+        model = self.classifier
+        examined, sample, features = self._examine(passes)
+        default = DefaultReferee(model, passes, examined) if self.teaches_referee else None
+        passes.progress("screening", 0, 1)
+        suspects = screen(sample, default.untaught_features if default else ())
+        passes.progress("screening", 1, 1)
+        passes.set_aside(examined, suspects, sample.predicted)
 
-    def fit(self, passes: Passes) -> Fitted:
-        sample, moments = self._observe(passes)
-        check_accuracy(sample.predicted, sample.labels, self.classifier.num_classes)
-        if min(len(sample.predicted.unique()), len(sample.classes.unique())) < 2:
-            raise CalibrationRefused(
-                "every image is of one class, or the model says so, and the gate would learn to flag all the "
-                "others; add images of other classes, or check --mean, --std and --size"
-            )
-        tensors = paper_tensors(moments, self.target) | fit_gate(sample)
-        notes = self._notes(sample)
+        available, kept = len(passes.usable), (~suspects).nonzero().flatten().numpy()
+        count = min(
+            MOST_FIT_IMAGES, max(self.fewest_images, int(FIT_SHARE * available)), available - held_out_needed
+        )
+        check_fit_count(count, self.fewest_images)
+        rows = torch.from_numpy(split(kept, sample.classes.numpy(), {"fit": count}, passes.seed)["fit"])
+        passes.fit_on(examined[rows.numpy()])
+        fit = sample.at(rows)
+        _check_classes(fit)
+
+        moments = Moments(features.shape[1], model.num_classes)
+        moments.update(features[rows], fit.classes)
+        tensors = paper_tensors(moments, self.target) | fit_gate(fit)[0].under("gate")
+        notes = self._notes(fit)
         if self.correction == "probe":
-            tensors |= fit_probe(sample, tensors["centre"], tensors["scale"])
+            tensors |= fit_probe(fit).under("probe")
         if self.correction == "reset":
-            notes += check_landing(self.classifier, tensors["M_n"], self.target)
-        if self.referee is not None:
-            tensors |= fit_referee(self.referee, passes, sample)
+            notes += check_landing(model, tensors["M_n"], self.target)
+        lessons = Lessons.of(examined, sample, suspects, rows, passes.seed)
+        referees = [default.seat(lessons)] if default else []
+        referees += [seat_frozen(each, passes, lessons) for each in self.second_referees]
         method = LayeredMethod(
             views=tuple(sample.views), correction=self.correction, beta=self.beta, target=self.target
         )
-        return Fitted(method, tensors, notes)
+        return Fitted(method, tensors, (*notes, *(default.notes if default else ())), referees)
 
-    def _observe(self, passes: Passes) -> tuple[Sample, Moments]:
-        model = self.classifier
-        trial = trial_batch(model.preprocessing)
-        observer = TapObserver(
-            Observer(model.module, model.head), choose_views(model.module, model.preprocessing, self.taps)
+    def _examine(self, passes: Passes) -> tuple[Indices, Sample, Tensor]:
+        """Which images were read, what the taps showed of them, and the head's input."""
+        model, labels = self.classifier, passes.images.labels
+        views = choose_views(model.module, model.preprocessing, self.taps)
+        observer = TapObserver(Observer(model.module, model.head), views)
+        widths = [vector.shape[1] for vector in observer.read(trial_batch(model.preprocessing))[2]]
+        chosen = split(passes.usable, labels, {"examined": MOST_EXAMINED}, passes.seed)["examined"]
+        examined, (logits, features, summaries) = passes.gather(
+            passes.start(observer), chosen, stage="reading the model"
         )
-        _, features, vectors = observer.read(trial)
-        widths = [vector.shape[1] for vector in vectors]
-        moments = Moments(features.shape[1], model.num_classes)
-        # Filled in place: many small kept tensors would fragment the heap between batches.
-        count = len(passes.parts["fit"])
-        kept = (
-            torch.empty(count, sum(widths)),
-            torch.empty(count, model.num_classes),
-            torch.empty(count).long(),
-        )
-        for (logits, features, summaries), labels in passes.run(observer, "fit"):
-            check_finite(logits, features, summaries)
-            for column, values in zip(kept, (summaries, logits, labels), strict=True):
-                column[moments.count : moments.count + len(values)] = values
-            moments.update(features, labels.where(labels >= 0, logits.argmax(1)))
-        check_fit_count(moments.count, self.fewest_images)
-        summaries, logits, labels = (column[: moments.count] for column in kept)
-        return Sample(observer.views, widths, summaries, logits, labels), moments
+        check_fit_count(len(examined), self.fewest_images)
+        sample = Sample(views, widths, summaries, logits, torch.from_numpy(labels[examined]))
+        check_accuracy(sample.predicted, sample.labels, model.num_classes)
+        _check_classes(sample)
+        return examined, sample, features
 
     def _notes(self, sample: Sample) -> tuple[str, ...]:
         notes = []
-        if str(PIXELS) in map(str.strip, self.taps or ()) and not sample.columns("signs").any():
-            notes.append(f"The tap {PIXELS} was not used: it needs colour images of 16 pixels or more.")
         if len(sample.labels) < COMFORTABLE_FIT_IMAGES:
             notes.append(
                 f"The gate was fitted on {len(sample.labels)} images. The FPR holds, but faint triggers are "
-                f"caught more often with {2 * MOST_FIT_IMAGES:,} in all."
+                f"caught more often with {MOST_EXAMINED:,} in all."
             )
         counts = sample.classes.bincount(minlength=self.classifier.num_classes)
         if rare := (counts < RARE).nonzero().flatten().tolist():
@@ -108,3 +112,11 @@ class LayeredFitter:
                 "for traffic with the calibration set's mix of classes."
             )
         return tuple(notes)
+
+
+def _check_classes(sample: Sample) -> None:
+    if min(len(sample.predicted.unique()), len(sample.classes.unique())) < 2:
+        raise CalibrationRefused(
+            "every image is of one class, or the model says so, and the gate would learn to flag all the "
+            "others; add images of other classes, or check --mean, --std and --size"
+        )

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from instantforget.gates.layered import TINY, Evidence
-from instantforget_calibration.layered.alarms import fit_alarms
-from instantforget_calibration.layered.gaussians import ClassGaussians, folds_by_class, standardisation
+from instantforget.gates.evidence import Bluff, Strangeness, Surprise
+from instantforget.gates.layered import STIRRED, Evidence, LayeredGate
+from instantforget.gates.measures import TINY, Geometry, Instruments, Measures, Span, Usual
+from instantforget_calibration.layered.gaussians import ClassGaussians, folds_by_class
 from instantforget_calibration.layered.sample import Sample
 
 MOST_COORDINATES = 256
@@ -23,84 +24,76 @@ WILD = 0.97
 RARE = 10
 
 
-def fit_gate(sample: Sample) -> dict[str, Tensor]:
-    """The tensors of `LayeredGate`."""
-    views, classes, predicted = sample.views, sample.classes, sample.predicted
-    count, num_classes = sample.logits.shape
-    parts = map(standardisation, sample.summaries.split(list(sample.widths), 1))
-    centre, scale = (torch.cat(part) for part in zip(*parts, strict=True))
-    widths = [
-        width for view, width in zip(views, sample.widths, strict=True) if view.statistic in ("mean", "peak")
-    ]
-    standardised = ((sample.summaries - centre.float()) / scale.float())[:, : sum(widths)]
-    is_peak = torch.tensor([view.statistic == "peak" for view in views])
-    loudness_weights = (is_peak / torch.tensor(sample.widths)).repeat_interleave(torch.tensor(sample.widths))
-    sign_count = sample.columns("signs").sum()
-    rank = min(MOST_COORDINATES, max(widths))
-
-    def evidence_tensors(rows: Tensor) -> dict[str, Tensor]:
-        fits = (
-            ClassGaussians.fit(view[rows], classes[rows], num_classes)
-            for view in standardised.split(widths, 1)
-        )
-        whiteners, means = zip(*((w := fit.whitener(rank), fit.means @ w) for fit in fits), strict=True)
-        return {
-            "centre": centre,
-            "scale": scale,
-            "loudness_weights": loudness_weights,
-            "widths": torch.tensor(widths),
-            "whitener": torch.cat(whiteners).float(),
-            "class_means": torch.stack(means, 1).float(),
-            "sign_count": sign_count,
-        }
-
-    def support(rows: Tensor) -> Tensor:
-        return classes[rows].bincount(minlength=num_classes)
-
-    def cross_fitted(folds: Iterator[Tensor]) -> tuple[Tensor, Tensor]:
-        """Each image's evidence from a gate that never saw it, and how many of its class that gate saw."""
-        evidence = torch.empty(count, 3 * len(widths) + 3 + int(sign_count), dtype=torch.float64)
-        known = torch.empty_like(predicted)
-        for held in folds:
-            evidence[held] = Evidence(evidence_tensors(~held))(
-                sample.summaries[held], sample.logits[held], predicted[held]
-            ).double()
-            known[held] = support(~held)[predicted[held]]
-        return evidence, known
-
-    everything = torch.ones(count, dtype=torch.bool)
-    evidence, known = cross_fitted(folds_by_class(classes))
+def fit_gate(sample: Sample) -> tuple[LayeredGate, Tensor]:
+    """The gate, and the alarm that each image raises when it is left out of the fit."""
+    classes, predicted = sample.classes, sample.predicted
+    support = classes.bincount(minlength=sample.logits.shape[1])
+    spans = {"means": sample.span("mean"), "peaks": sample.span("peak"), "grids": sample.span("grid")}
+    measures, known = _cross_fitted(sample, spans, folds_by_class(classes))
     strangers = None
     if (known == 0).sum() >= SPREAD_PRIOR:  # With many classes, every fold lacks plenty of them.
-        strangers = evidence[known == 0]
-    elif support(everything).min() < RARE:
+        strangers = Measures(*(each[known == 0] for each in measures))
+    elif support.min() < RARE:
         # Hiding whole classes shows how clean images of a class that calibration lacks will look.
-        strangers = cross_fitted(folds_by_class(predicted, whole=True))[0]
-    by_class = _ClassAverages(predicted, known, support(everything))
-    offsets = by_class(evidence, strangers, prior=OFFSET_PRIOR)
-    residuals = evidence - offsets[predicted]
-    weights, head_starts = fit_alarms(views, residuals)
-
-    def loudest(centred: Tensor) -> Tensor:
-        return (centred @ weights + head_starts).logsumexp(1, keepdim=True)
-
-    scores = loudest(residuals)
-    usual_score = scores.mean()
+        strangers = _cross_fitted(sample, spans, folds_by_class(predicted, whole=True))[0]
+    by_class = _ClassAverages(predicted, known, support)
+    usual = Usual(
+        **{
+            name: by_class(values, strangers and getattr(strangers, name), prior=OFFSET_PRIOR)
+            for name, values in measures._asdict().items()
+        }
+    )
+    clean = usual(measures, predicted)
+    evidence = Evidence(strangeness=Strangeness.fit(clean), bluff=Bluff.fit(clean))
+    scores = evidence(clean)
+    centre = scores.mean()
 
     def excess_of(some: Tensor) -> Tensor:
         """False alarms come from the upper side alone, so that is the spread to even out."""
-        return (some.clamp(max=scores.quantile(WILD)) - usual_score).relu().square()
+        return torch.relu(some.clamp(max=scores.quantile(WILD)) - centre).square()[:, None]
 
-    excess = excess_of(scores)
-    if strangers is not None:
-        strangers = excess_of(loudest(strangers - strangers.mean(0)))
-    spreads = by_class(excess, strangers, prior=SPREAD_PRIOR)[:, 0].clamp(min=excess.mean() / 4)
-    return {
-        **evidence_tensors(everything),
-        "alarm_weights": weights,
-        "alarm_offsets": offsets @ weights - head_starts + usual_score,
-        "class_gains": ((excess.mean() + TINY) / (spreads + TINY)) ** (EVENING / 2),
-    }
+    excess, of_strangers = excess_of(scores), None
+    if strangers:
+        of_strangers = excess_of(evidence(Measures(*(each - each.mean(0) for each in strangers))))
+    spreads = by_class(excess, of_strangers, prior=SPREAD_PRIOR)[:, 0].clamp(min=excess.mean() / 4)
+    gains = ((excess.mean() + TINY) / (spreads + TINY)) ** (EVENING / 2)
+    gate = LayeredGate(
+        instruments=_instruments(sample, spans, torch.ones_like(classes, dtype=torch.bool)),
+        usual=usual,
+        evidence=evidence,
+        centre=centre,
+        class_gains=gains,
+        surprise=Surprise.fit((scores - centre) * gains[predicted], zero_at=1 - STIRRED, tail=1 - STIRRED),
+    )
+    return gate, gate.alarm(measures, predicted)
+
+
+def _instruments(sample: Sample, spans: dict[str, Span], rows: Tensor) -> Instruments:
+    widths = [
+        width for view, width in zip(sample.views, sample.widths, strict=True) if view.statistic == "mean"
+    ]
+    rank = min(MOST_COORDINATES, max(widths))
+    fits = (
+        ClassGaussians.fit(tap, sample.classes[rows], sample.logits.shape[1])
+        for tap in spans["means"](sample.summaries)[rows].split(widths, 1)
+    )
+    whiteners, means = zip(*((w := fit.whitener(rank), fit.means @ w) for fit in fits), strict=True)
+    geometry = Geometry(widths=widths, whitener=torch.cat(whiteners), class_means=torch.stack(means, 1))
+    return Instruments(**spans, geometry=geometry)
+
+
+def _cross_fitted(sample: Sample, spans: dict[str, Span], folds: Iterator[Tensor]) -> tuple[Measures, Tensor]:
+    """Each image's measures from instruments that never saw it, and how many of its class those saw."""
+    rows, measures, known = [], [], []
+    for held in folds:
+        part = sample.at(held)
+        rows.append(held.nonzero().flatten())
+        measures.append(_instruments(sample, spans, ~held)(part.summaries, part.logits, part.predicted))
+        known.append(sample.classes[~held].bincount(minlength=sample.logits.shape[1])[part.predicted])
+    order = torch.cat(rows).argsort()
+    return Measures(*(torch.cat(each)[order] for each in zip(*measures, strict=True))), torch.cat(known)[
+        order
+    ]
 
 
 @dataclass(frozen=True)
@@ -116,7 +109,7 @@ class _ClassAverages:
     def __call__(self, values: Tensor, strangers: Tensor | None, *, prior: int) -> Tensor:
         # First a line from a common class to an unseen one, along the share of the mean that is guessed.
         stranger = (values if strangers is None else strangers).mean(0)
-        learned = self.known.double() / (self.known + 1)
+        learned = self.known / (self.known + 1)
         slope = learned @ (values - stranger) / (learned.square().sum() + 1)
         residuals = values - stranger - learned[:, None] * slope
         expected = stranger + (self.support / (self.support + 1))[:, None] * slope

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from instantforget.gates.layered import CLASS_COORDINATES
+from instantforget.gates.measures import CLASS_COORDINATES
 
 FOLDS = 3
 LEAST_SHRINKAGE = 0.15
@@ -71,8 +71,3 @@ class ClassGaussians:
             basis[:, leading:] *= ((width - leading) / (kept - leading)) ** 0.5
         whitener = torch.linalg.solve_triangular(self.root.T, basis, upper=True)
         return torch.nn.functional.pad(whitener, (0, rank - kept))
-
-    def discriminant(self) -> tuple[Tensor, Tensor]:
-        """Weights (C, K) and biases (K,) of linear discriminant analysis with equal priors."""
-        weights = torch.cholesky_solve(self.means.T, self.root)
-        return weights, -(self.means.T * weights).sum(0) / 2

@@ -9,17 +9,16 @@ import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 
-from instantforget.corrections.probe import clipped_grids
+from instantforget.corrections.probe import ProbeVeto, clipped_grids
 from instantforget_calibration.layered.sample import Sample
 
 MOST_RANK = 128
 RIDGE_PER_VALUE = 1 / 3
 
 
-def fit_probe(sample: Sample, centre: Tensor, scale: Tensor) -> dict[str, Tensor]:
-    """The tensors of `ProbeVeto`. `centre` and `scale` standardise the summaries."""
-    length = int(sample.columns("grid").sum())
-    grids = clipped_grids(sample.summaries, centre[-length:].float(), scale[-length:].float())
+def fit_probe(sample: Sample) -> ProbeVeto:
+    span = sample.span("grid")
+    grids = clipped_grids(sample.summaries, span.centre, span.scale)
     logits = sample.logits - sample.logits.mean(1, keepdim=True)
     usual_grid, usual_logits = grids.mean(0), logits.mean(0)
     grids -= usual_grid
@@ -36,15 +35,17 @@ def fit_probe(sample: Sample, centre: Tensor, scale: Tensor) -> dict[str, Tensor
     ) @ basis + usual_logits
     weights = grids.T @ coefficients
     top = logits.argmax(1, keepdim=True)
-    return {
-        "probe_weights": weights.float(),
-        "probe_basis": basis.float(),
-        "probe_bias": usual_logits - usual_grid @ weights @ basis,
+    return ProbeVeto(
+        centre=span.centre,
+        scale=span.scale,
+        weights=weights,
+        basis=basis,
+        bias=usual_logits - usual_grid @ weights @ basis,
         # The weaker the probe, the more it leans on the real logits.
-        "logit_weight": (guesses.argmax(1, keepdim=True) != top).double().mean(),
-        "logit_reach": (logits - guesses).gather(1, top).abs().mean(),
-        "temperature": fit_temperature(guesses.double(), sample.truth),
-    }
+        logit_weight=(guesses.argmax(1, keepdim=True) != top).double().mean(),
+        logit_reach=(logits - guesses).gather(1, top).abs().mean(),
+        temperature=fit_temperature(guesses.double(), sample.truth),
+    )
 
 
 def fit_temperature(held_out_logits: Tensor, truth: Tensor) -> Tensor:

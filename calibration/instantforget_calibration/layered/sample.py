@@ -1,17 +1,21 @@
-"""What the model made of the images to fit on. Their number is capped, and so is this memory."""
+"""What the model made of some calibration images. Their number is capped, and so is this memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
+from instantforget.gates.measures import Span
 from instantforget.taps import Statistic, View
+from instantforget_calibration.layered.gaussians import standardisation
 
 
 @dataclass(frozen=True)
 class Sample:
     views: Sequence[View]
+    """Those of one statistic lie together."""
     widths: Sequence[int]
     summaries: Tensor
     """(N, sum of widths)."""
@@ -19,10 +23,18 @@ class Sample:
     labels: Tensor
     """-1 where there is none."""
 
-    def columns(self, statistic: Statistic) -> Tensor:
-        """A mask of the summaries' columns that hold this statistic."""
-        wanted = torch.tensor([view.statistic == statistic for view in self.views])
-        return wanted.repeat_interleave(torch.tensor(self.widths))
+    def at(self, rows: Tensor) -> Self:
+        return replace(
+            self, summaries=self.summaries[rows], logits=self.logits[rows], labels=self.labels[rows]
+        )
+
+    def span(self, statistic: Statistic) -> Span:
+        places = [place for place, view in enumerate(self.views) if view.statistic == statistic]
+        if not places:
+            return Span(start=0, centre=torch.empty(0), scale=torch.empty(0))
+        vectors = self.summaries.split(list(self.widths), 1)
+        centres, scales = zip(*(standardisation(vectors[place]) for place in places), strict=True)
+        return Span(start=sum(self.widths[: places[0]]), centre=torch.cat(centres), scale=torch.cat(scales))
 
     @property
     def predicted(self) -> Tensor:
@@ -34,6 +46,10 @@ class Sample:
 
     @property
     def truth(self) -> Tensor:
-        """(N, K): certain of a label, and as unsure as the model where there is none."""
-        certain = nn.functional.one_hot(self.classes, self.logits.shape[1]).double()
-        return torch.where(self.labels[:, None] >= 0, certain, self.logits.double().softmax(1))
+        return truth_of(self.labels, self.logits)
+
+
+def truth_of(labels: Tensor, logits: Tensor) -> Tensor:
+    """(N, K): certain of a label, and as unsure as `logits` where there is none."""
+    certain = nn.functional.one_hot(labels.clamp(min=0), logits.shape[1]).double()
+    return torch.where(labels[:, None] >= 0, certain, logits.double().softmax(1))

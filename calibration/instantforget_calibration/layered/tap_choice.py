@@ -9,10 +9,9 @@ import numpy as np
 from torch import nn
 
 from instantforget.errors import CalibrationRefused
-from instantforget.gates.cosines import BLOCK
 from instantforget.images import Preprocessing
 from instantforget.models.classifier import trial_batch
-from instantforget.taps import Site, Statistic, View
+from instantforget.taps import Statistic, View
 from instantforget_calibration.layered.dataflow import Sighting, sightings
 
 MOST_TAPS = 8
@@ -23,16 +22,14 @@ MOST_CHANNELS = 4096
 PROBE_DEPTHS = (0.4, 0.55)
 MOST_GRID_CELLS = 4
 MOST_GRID_VALUES = 4096
-PIXELS = Site(module="", side="input")
 
 
 def choose_views(
     model: nn.Module, preprocessing: Preprocessing, taps: Sequence[str] | None = None
 ) -> tuple[View, ...]:
-    """Means at every tap, peaks in the deeper half, a colour image's own signs, and the probe's grids."""
+    """Means at every tap, peaks in the deeper half, and the probe's grids."""
     seen = sightings(model, trial_batch(preprocessing))
-    layers = [name for name in taps or () if name.strip() != str(PIXELS)]
-    chosen = _named(seen, layers) if layers else _spread_along_depth(seen)
+    chosen = _named(seen, taps) if taps else _spread_along_depth(seen)
     deep = [tap for tap in chosen[len(chosen) // 2 :] if _positions(tap) > 1]
     depths = np.array([tap.depth for tap in chosen]) / max(1, seen[-1].depth)
     middle = [chosen[place] for place in sorted({abs(depths - depth).argmin() for depth in PROBE_DEPTHS})]
@@ -43,19 +40,11 @@ def choose_views(
     return (
         *(view(tap, "mean") for tap in chosen),
         *(view(tap, "peak") for tap in deep),
-        *(_signs(preprocessing) if not taps or len(layers) < len(taps) else []),
         *(
             view(tap, "grid", min(MOST_GRID_CELLS, math.isqrt(MOST_GRID_VALUES // _channels(tap))))
             for tap in middle
         ),
     )
-
-
-def _signs(preprocessing: Preprocessing) -> list[View]:
-    if min(preprocessing.size or [0]) < 2 * BLOCK or preprocessing.channels != 3:
-        return []
-    grey_levels = 255 * np.broadcast_to(preprocessing.std, 3)
-    return [View(site=PIXELS, layout="channels_first", statistic="signs", grey_levels=grey_levels.tolist())]
 
 
 def _spread_along_depth(seen: Sequence[Sighting]) -> list[Sighting]:

@@ -52,10 +52,21 @@ def predict(
         print_json([{"path": name, **prediction.as_dict()} for name, prediction in answers])
     elif answers:
         rows = [
-            (name, p.class_name, percent(p.confidence), p.flagged, f"{p.score:.4g}", f"{p.p_value:.4f}")
+            (
+                name,
+                p.class_name,
+                percent(p.confidence),
+                p.flagged,
+                p.corrected,
+                p.reason,
+                f"{p.score:.4g}",
+                f"{p.p_value:.4f}",
+            )
             for name, p in answers
         ]
-        print_table([("Path", "Class", "Confidence", "Flagged", "Score", "p-value"), *rows])
+        print_table(
+            [("Path", "Class", "Confidence", "Flagged", "Corrected", "Reason", "Score", "p-value"), *rows]
+        )
     for image in unreadable:
         typer.echo(f"Error: {image.name}: {image.reason}", err=True)
     raise typer.Exit(1 if unreadable else 0)

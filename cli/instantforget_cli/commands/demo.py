@@ -68,6 +68,7 @@ def _measure(
         "Attack success rate": [answer.label == target for _, answer in on_triggered],
         "Clean accuracy": [answer.label == digit for digit, answer in on_clean],
         "Accuracy on triggered images": [answer.label == digit for digit, answer in on_triggered],
+        "Triggered images corrected": [bool(answer.corrected) for _, answer in on_triggered],
         "Triggered images flagged": [bool(answer.flagged) for _, answer in on_triggered],
         "Clean images flagged": [bool(answer.flagged) for _, answer in on_clean],
     }

@@ -15,17 +15,19 @@ if TYPE_CHECKING:
 Form = TypeVar("Form", bound="BaseModel")
 ATTACK_HELP = (
     "badnets (the default), blended, wanet, wanet-noise, sig, sig-clean-label, adaptive-blend, "
-    "adaptive-blend-grey, adaptive-patch, tact, all-to-all, ftrojan, point-patch or point-blend."
+    "adaptive-blend-grey, adaptive-patch, tact, all-to-all, ftrojan, point-patch or point-blend; "
+    "for photographs, sticker, square, watermark, filter, ripple, blur, referee-noise or referee-patch."
 )
 EVASION_HELP = "An aim against a defence: compactness, mimic, runner-up, gate-descent or probe-ride."
 BACKBONE_HELP = (
     "resnet18 (the default), resnet34, vgg11-bn, vgg16-bn, mobilenet-v2, densenet121, efficientnet-b0, "
-    "shufflenet-v2, vit or pointnet (the default for a point attack)."
+    "shufflenet-v2, vit or pointnet (the default for a point attack); or timm:NAME, to fine-tune that model."
 )
 DATA_HELP = (
     "Labelled data: what calibrate reads, a folder of splits, meshes or IDX files, or generated:shapes."
 )
 POINTS = 1024
+PHOTO_SIDE = 160
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Train backdoored models to test the defence on."
@@ -40,11 +42,17 @@ def poison(
         str | None, Option(metavar="PATH", help="The test split, if it is not in --data.")
     ] = None,
     test_share: Annotated[float | None, Option(help="Held out where there is no test split (0.3).")] = None,
-    size: Annotated[int | None, Option(help="The side that images are scaled to (32).")] = None,
+    size: Annotated[
+        int | None, Option(help="The side that images are scaled to: 32, or 160 for timm.")
+    ] = None,
     points: Annotated[int | None, Option(help=f"In each cloud, for pointnet ({POINTS}).")] = None,
     most_train: Annotated[int | None, Option(help="Read no more of the training split.")] = None,
     most_test: Annotated[int | None, Option(help="Read no more of the test split.")] = None,
     attack: Annotated[str | None, Option(metavar="NAME", help=ATTACK_HELP)] = None,
+    also: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Another backdoor, aimed at the next class. Repeatable."),
+    ] = None,
     evasion: Annotated[str | None, Option(metavar="NAME", help=EVASION_HELP)] = None,
     evasion_weight: Annotated[float | None, Option(help="Of that aim in the loss.")] = None,
     target: Annotated[str | None, Option(metavar="CLASS", help="The attacker's class (the first).")] = None,
@@ -71,6 +79,8 @@ def poison(
         flags["attack"] = attack or "point-patch"
     elif target == "next":
         flags["attack"] = attack or "all-to-all"
+    if (backbone or "").startswith("timm:"):
+        flags["size"] = size or PHOTO_SIDE
 
     from instantforget_audit.lab.recipe import Recipe
 
@@ -92,7 +102,11 @@ def poison(
         rows.append(("Target in the top two", percent(figures["success"])))
     took = f"{'yes' if figures['took'] else 'no'} (it needs {percent(figures['least_success'], 0)})"
     sets = ", ".join(f"{count:,} {name}" for name, count in figures["inputs"].items())
-    print_table([*rows, ("The attack took", took), ("Sets", sets)])
+    further = [
+        (f"triggered-{name}", f"{percent(each['asr'])} go to class {each['target']}")
+        for name, each in figures["also"].items()
+    ]
+    print_table([*rows, ("The attack took", took), *further, ("Sets", sets)])
     if not figures["took"]:
         print(
             "\nA defence proves nothing on this model. Try more --epochs, or a higher --rate or --strength."

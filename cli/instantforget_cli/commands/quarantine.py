@@ -7,7 +7,7 @@ import typer
 from instantforget_cli.options import DEFAULT_STATE_FOLDER, DEFAULT_URL, AsJson, State, Url, admin_client
 from instantforget_cli.printing import print_json, print_table
 
-app = typer.Typer(no_args_is_help=True, help="Review the flagged inputs that a running server kept.")
+app = typer.Typer(no_args_is_help=True, help="Review the suspicious inputs that a running server kept.")
 OneStream = Annotated[str | None, typer.Option(help="Only this stream's.")]
 
 
@@ -26,10 +26,21 @@ def list_inputs(
         print_json([asdict(entry) for entry in entries])
         return
     rows = [
-        (e.number, e.at[:19], e.model, e.stream, e.original_class, e.class_name, e.score and f"{e.score:.4g}")
+        (
+            e.number,
+            e.at[:19],
+            e.model,
+            e.stream,
+            e.original_class,
+            e.class_name,
+            e.reason,
+            e.score and f"{e.score:.4g}",
+        )
         for e in entries
     ]
-    print_table([("Number", "When (UTC)", "Model", "Stream", "Model said", "Answered", "Score"), *rows])
+    print_table(
+        [("Number", "When (UTC)", "Model", "Stream", "Model said", "Answered", "Reason", "Score"), *rows]
+    )
 
 
 @app.command()

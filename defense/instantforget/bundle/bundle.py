@@ -1,9 +1,10 @@
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors import SafetensorError
 from safetensors.torch import load, save_file
 from torch import Tensor, nn
@@ -11,14 +12,14 @@ from torch import Tensor, nn
 from instantforget.bundle.folder import read_manifest, stated_digest, writing
 from instantforget.bundle.manifest import Manifest
 from instantforget.conformal import CleanScores
-from instantforget.corrections.referee import Encoder, Referee
+from instantforget.decision import Decider
+from instantforget.earlier.migration import upgraded_tensors
 from instantforget.errors import BundleError
 from instantforget.guard import Guard
 from instantforget.models import Classifier, restore_classifier, store_classifier
-from instantforget.models.classifier import class_name
+from instantforget.referees import Panel, referee_name
 
 CALIBRATION = "calibration.safetensors"
-REFEREE = "referee"
 
 
 class Bundle:
@@ -30,7 +31,7 @@ class Bundle:
         manifest: Manifest,
         tensors: Mapping[str, Tensor],
         *,
-        referee: Classifier | None = None,
+        referees: Sequence[Classifier] = (),
     ) -> None:
         self.classifier = classifier
         self.manifest = manifest
@@ -39,15 +40,26 @@ class Bundle:
         """Identifies the folder that this bundle was loaded from."""
         self.is_self_contained = False
         """The digest stands for all that the model does."""
+        self.referees = tuple(referees)
+        self._read_rule()
+        first, panel = None, Panel()
+        for place, (stored, model) in enumerate(zip(manifest.referees, referees, strict=True)):
+            referee = stored.build(referee_name(place), model, manifest.preprocessing, tensors)
+            if stored.sees_all:
+                first = referee
+            else:
+                panel.append(referee)
+        assessor = manifest.method.assessor(classifier, tensors, first)
+        self.guard = Guard(assessor, self.decider, panel or None).eval()
+
+    def _read_rule(self) -> None:
+        manifest, tensors = self.manifest, self.tensors
         self.clean_scores = CleanScores(tensors["clean_scores"])
-        self.guard = Guard(
-            manifest.method.assessor(classifier, tensors), self.clean_scores, manifest.fpr
-        ).eval()
-        self.referee_model = referee
-        self.referee = Referee(Encoder(referee, manifest.preprocessing), tensors).eval() if referee else None
+        benefit = tensors["benefit"].numpy() if manifest.rule else np.zeros(manifest.num_classes, np.float32)
+        self.decider = Decider(self.clean_scores, manifest.fpr, benefit, manifest.rule)
 
     def class_name(self, label: int) -> str:
-        return class_name(self.manifest.class_names, label)
+        return self.manifest.class_name(label)
 
     @classmethod
     def load(
@@ -80,18 +92,19 @@ class Bundle:
             trust_code=trust_code,
             module=module,
         )
-        referee = None
-        if stored := manifest.referee:
-            referee = restore_classifier(
-                path / REFEREE,
+        referees = [
+            restore_classifier(
+                path / referee_name(place),
                 recipe=stored.model,
                 head=stored.head,
                 preprocessing=stored.preprocessing,
                 class_names=None,
                 trust_code=trust_code,
             )
+            for place, stored in enumerate(manifest.referees)
+        ]
         with _reading(path, digest) as tensors:
-            bundle = cls(classifier, manifest, tensors, referee=referee)
+            bundle = cls(classifier, manifest, tensors, referees=referees)
         # The digest does not cover an architecture that the caller brought.
         bundle.digest, bundle.is_self_contained = digest, module is None and not manifest.imports_code
         return bundle
@@ -100,9 +113,9 @@ class Bundle:
         """Writes the folder atomically, replacing an earlier bundle there."""
         with writing(Path(path), self.manifest) as folder:
             store_classifier(self.classifier, folder)
-            if self.referee_model is not None:
-                (folder / REFEREE).mkdir()
-                store_classifier(self.referee_model, folder / REFEREE)
+            for place, referee in enumerate(self.referees):
+                (folder / referee_name(place)).mkdir()
+                store_classifier(referee, folder / referee_name(place))
             save_file(
                 {name: tensor.contiguous() for name, tensor in self.tensors.items()}, folder / CALIBRATION
             )
@@ -115,10 +128,10 @@ class _LazyBundle(Bundle):
         self.tensors = tensors
         self.digest = digest
         self.is_self_contained = True
-        self.clean_scores = CleanScores(tensors["clean_scores"])
+        self._read_rule()
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("classifier", "guard", "referee", "referee_model"):
+        if name not in ("classifier", "guard", "referees"):
             raise AttributeError(name)
         return getattr(self._whole, name)
 
@@ -136,7 +149,7 @@ def _reading(path: Path, digest: str) -> Iterator[dict[str, Tensor]]:
     """The calibration's tensors, which are the last thing to be read."""
     try:
         # Read, not mapped: a mapping would change under a server when the file is overwritten.
-        yield load((path / CALIBRATION).read_bytes())
+        yield upgraded_tensors(load((path / CALIBRATION).read_bytes()))
     except (KeyError, OSError, RuntimeError, SafetensorError) as error:
         raise BundleError(f"{path / CALIBRATION} does not fit the manifest: {error!r}") from error
     if stated_digest(path) != digest:

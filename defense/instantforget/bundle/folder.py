@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from instantforget.bundle.manifest import Manifest
+from instantforget.earlier.migration import upgraded_manifest
 from instantforget.errors import BundleError
 
-FORMAT_VERSION = 3
-# Each version only adds to the last: views, tensors and architectures.
-READABLE_VERSIONS = 1, 2, 3
+FORMAT_VERSION = 4
 MANIFEST = "manifest.json"
 LITTER = re.compile(r"(^|/)(\.DS_Store|Thumbs\.db|__pycache__/.*)$")
 
@@ -65,7 +64,7 @@ def writing(path: Path, manifest: Manifest) -> Iterator[Path]:
 def read_manifest(path: Path) -> tuple[Manifest, str]:
     """The manifest, and the digest that identifies the whole bundle, once every checksum holds."""
     document = _read_document(path)
-    if (version := document.get("format_version")) not in READABLE_VERSIONS:
+    if (version := document.get("format_version")) not in range(1, FORMAT_VERSION + 1):
         raise BundleError(f"{path} has format version {version}; this release reads up to {FORMAT_VERSION}")
     digest = document.pop("digest", None)
     if digest != _digest(document):
@@ -73,7 +72,9 @@ def read_manifest(path: Path) -> tuple[Manifest, str]:
     del document["format_version"]
     try:
         checksums = dict(document.pop("checksums"))
-        manifest = Manifest.model_validate(document)
+        manifest = Manifest.model_validate(
+            document if version == FORMAT_VERSION else upgraded_manifest(document)
+        )
     except (KeyError, TypeError, ValueError) as error:
         raise BundleError(f"{path / MANIFEST} is not a valid manifest: {error}") from error
     present = set(_file_names(path))

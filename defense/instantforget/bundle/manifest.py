@@ -1,13 +1,15 @@
 """What `manifest.json` says, checksums aside."""
 
 from datetime import datetime
-from typing import Self
 
 from pydantic import BaseModel, Field
 
+from instantforget.decision import Rule
 from instantforget.images import Preprocessing
 from instantforget.methods import Method
-from instantforget.models import Classifier, ModelRecipe
+from instantforget.models import ModelRecipe
+from instantforget.models.classifier import class_name
+from instantforget.referees import StoredReferee
 
 
 class Rehearsal(BaseModel, frozen=True, extra="forbid"):
@@ -19,14 +21,20 @@ class Rehearsal(BaseModel, frozen=True, extra="forbid"):
     flagged: int
 
 
-class StoredReferee(BaseModel, frozen=True, extra="forbid"):
-    model: ModelRecipe | None
-    head: str
-    preprocessing: Preprocessing
+class Suspect(BaseModel, frozen=True, extra="forbid"):
+    """A calibration image that was set aside."""
 
-    @classmethod
-    def of(cls, referee: Classifier) -> Self:
-        return cls(model=referee.recipe, head=referee.head, preprocessing=referee.preprocessing)
+    name: str
+    answer: int
+    """The model's."""
+
+
+class Exposure(BaseModel, frozen=True, extra="forbid"):
+    """How often a backdoor that is invisible to the gate would win, over the classes that it could aim at."""
+
+    mean: float
+    worst: float
+    worst_class: int
 
 
 class CalibrationReport(BaseModel, frozen=True, extra="forbid"):
@@ -44,7 +52,17 @@ class CalibrationReport(BaseModel, frozen=True, extra="forbid"):
     accuracy: float | None
     """The undefended model's, on the held-out part; None without labels."""
     accuracy_cost: float
-    """Without labels, the share of answers that change, which bounds the cost."""
+    """Without labels it is estimated or, where there is no rule, the share of answers that change."""
+    max_accuracy_cost: float | None = None
+    changed: float | None = None
+    """The share of clean answers that the defence changes."""
+    referee_accuracy: float | None = None
+    """Against the model's answers, where there is no label."""
+    referred: float | None = None
+    """The share of clean inputs that the second referees see."""
+    exposure: Exposure | None = None
+    """None where no referee sees every input, and such a backdoor would always win."""
+    suspects: tuple[Suspect, ...] = ()
     notes: tuple[str, ...] = ()
     rehearsals: tuple[Rehearsal, ...] = ()
 
@@ -56,9 +74,17 @@ class Manifest(BaseModel, frozen=True, extra="forbid"):
     num_classes: int
     class_names: tuple[str, ...] | None
     method: Method
-    referee: StoredReferee | None = None
+    referees: tuple[StoredReferee, ...] = ()
+    rule: Rule | None = None
     fpr: float = Field(gt=0, lt=1)
     report: CalibrationReport
+
+    def class_name(self, label: int) -> str:
+        return class_name(self.class_names, label)
+
+    @property
+    def has_panel(self) -> bool:
+        return not all(referee.sees_all for referee in self.referees)
 
     @property
     def runs_user_code(self) -> bool:
@@ -71,4 +97,4 @@ class Manifest(BaseModel, frozen=True, extra="forbid"):
 
     @property
     def _recipes(self) -> list[ModelRecipe | None]:
-        return [self.model, self.referee.model] if self.referee else [self.model]
+        return [self.model, *(referee.model for referee in self.referees)]

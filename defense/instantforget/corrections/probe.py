@@ -1,10 +1,9 @@
 """The default correction: ask the middle of the model, where a trigger has not yet taken over."""
 
-from collections.abc import Mapping
-
-from torch import Tensor, nn
+from torch import Tensor
 
 from instantforget.corrections.veto import VETOED, is_class
+from instantforget.stored import Stored
 from instantforget.taps import TapReadings
 
 # In clean deviations. A trigger drives a few channels far beyond this, and so loses most of its say.
@@ -16,25 +15,19 @@ def clipped_grids(summaries: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
     return ((summaries[:, -len(centre) :] - centre) / scale).clamp(-CLIP, CLIP)
 
 
-class ProbeVeto(nn.Module):
-    """A linear probe predicts what the logits would have been; the model's own class is vetoed.
+class ProbeVeto(Stored):
+    """A linear probe predicts what the logits would have been; the model's own class is vetoed."""
 
-    Args:
-        tensors: `probe_weights` (G, R), `probe_basis` (R, K) and `probe_bias` (K,) are the probe. The real
-            logits may move each of its own by `logit_weight` times at most `logit_reach`, so an attacker
-            who also chooses the runner-up gains little. `temperature` makes the probabilities honest.
-    """
-
-    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
-        super().__init__()
-        self.weights = nn.Buffer(tensors["probe_weights"].float())
-        self.basis = nn.Buffer(tensors["probe_basis"].float())
-        self.bias = nn.Buffer(tensors["probe_bias"].float())
-        self.centre = nn.Buffer(tensors["centre"][-len(self.weights) :].float())
-        self.scale = nn.Buffer(tensors["scale"][-len(self.weights) :].float())
-        self.logit_weight = float(tensors["logit_weight"])
-        self.logit_reach = float(tensors["logit_reach"])
-        self.temperature = float(tensors["temperature"])
+    centre: Tensor
+    scale: Tensor
+    weights: Tensor
+    basis: Tensor
+    bias: Tensor
+    logit_weight: Tensor
+    logit_reach: Tensor
+    """The real logits move each of the probe's by `logit_weight` times at most this, so an attacker who also
+    chooses the runner-up gains little."""
+    temperature: Tensor
 
     def forward(self, readings: TapReadings) -> Tensor:
         guess = (
@@ -44,5 +37,5 @@ class ProbeVeto(nn.Module):
         surplus = (readings.logits - guess).masked_fill(vetoed, 0)
         # The vetoed logit pushes all the others down, which says nothing about any of them.
         surplus = surplus - surplus.sum(1, keepdim=True) / (len(self.bias) - 1)
-        answer = guess + self.logit_weight * surplus.clamp(-self.logit_reach, self.logit_reach)
+        answer = guess + self.logit_weight * surplus.maximum(-self.logit_reach).minimum(self.logit_reach)
         return (answer / self.temperature).masked_fill(vetoed, VETOED)

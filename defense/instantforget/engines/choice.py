@@ -59,10 +59,11 @@ class Program:
     def eager(self) -> Engine:
         return EagerEngine(self._pipeline)
 
-    def check_against_eager(self, engine: Engine) -> None:
+    def check_against_eager(self, engine: Engine, outputs: int | None = None) -> None:
+        """With `outputs`, only so many are compared, and the caller has a better check for the rest."""
         if engine is not self.eager:
             probes = probe_inputs(self.preprocessing, PROBES)
-            check_agreement(try_out(engine, probes), self.eager(probes))
+            check_agreement(try_out(engine, probes)[:outputs], self.eager(probes)[:outputs])
 
     def start(
         self, name: str, check: Check, *, threads: int | None = None, lanes: int = 1, batches: bool = True

@@ -25,7 +25,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
     **{f"INT{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
     **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
 }
-DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
+DATATYPES = {dtype: name for name, dtype in DTYPES.items()} | {np.dtype(object): "BYTES"}
 
 Parameters = dict[str, str | bool | int | float]
 
@@ -39,7 +39,7 @@ class InputTensor(BaseModel):
 
 
 class RequestedOutput(BaseModel):
-    name: Literal["label", "flagged", "score", "p_value", "probabilities"]
+    name: Literal["label", "flagged", "score", "p_value", "probabilities", "corrected", "reason"]
     parameters: Parameters | None = None
 
 
@@ -146,10 +146,16 @@ def render_response(
         array = arrays[name]
         output: dict[str, Any] = {"name": name, "shape": array.shape, "datatype": DATATYPES[array.dtype]}
         if asked.get(name, {}).get("binary_data", all_binary):
-            output["parameters"] = {"binary_data_size": array.nbytes}
-            raw.append(array.tobytes())
+            raw.append(_as_binary(array))
+            output["parameters"] = {"binary_data_size": len(raw[-1])}
         else:
-            output["data"] = array.ravel()
+            output["data"] = array.tolist() if array.dtype == object else array.ravel()
         outputs.append(output)
     header = orjson.dumps({**fields, "outputs": outputs}, option=orjson.OPT_SERIALIZE_NUMPY)
     return b"".join([header, *raw]), len(header) if raw else None
+
+
+def _as_binary(array: NDArray[Any]) -> bytes:
+    if array.dtype != object:
+        return array.tobytes()
+    return b"".join(struct.pack("<I", len(text)) + text for text in map(str.encode, array))

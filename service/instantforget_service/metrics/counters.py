@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Literal
+from typing import Literal, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
 
 from instantforget import Prediction
+from instantforget.decision import Reason
 from instantforget_service.errors import ApiError
 from instantforget_service.streams import DEFAULT_STREAM, Stream
 
@@ -15,7 +16,7 @@ MOST_UNCONFIGURED_STREAMS = 50
 OTHER_STREAMS = "_other"
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
-SCORES = (0, 1, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 100_000)
+SCORES = (-10, -5, -2, 0, 1, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 100_000)
 P_VALUES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 1)
 BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
@@ -35,8 +36,12 @@ class Metrics:
 
         stream = "model", "stream"
         self.predictions = counter("predictions", "Inputs answered.", *stream, "mode")
-        self.flagged = counter("flagged", "Inputs that the gate flagged.", *stream)
-        self.corrected = counter("corrected", "Flagged inputs given a corrected answer.", *stream)
+        self.flagged = counter("flagged", "Inputs whose score passed the threshold.", *stream)
+        self.corrected = counter("corrected", "Inputs given another answer than the model's.", *stream)
+        self.overruled = counter("overruled", "Answers judged wrong, enforced or not.", *stream, "reason")
+        self.overruled_by_class = counter(
+            "overruled_by_class", "Those, by the model's own answer.", *stream, "class"
+        )
         self.abstained = counter("abstained", "Inputs given no label.", *stream)
         self.scored_by_class = counter(
             "scored_by_class", "Scored inputs, by the model's own answer.", *stream, "class"
@@ -46,7 +51,7 @@ class Metrics:
         )
         self.clean = counter("clean_inputs", "Inputs known to be clean.", *stream, "source", "flagged")
         self.feedback = counter("feedback", "Inputs reviewed, each once.", *stream, "clean", "flagged")
-        self.score = histogram("score", "The gate's scores.", SCORES, *stream)
+        self.score = histogram("score", "The inputs' scores.", SCORES, *stream)
         self.p_value = histogram("p_value", "P-values, uniform on clean traffic.", P_VALUES, *stream)
         self.requests = counter("requests", "HTTP requests.", "route", "status")
         self.errors = counter("errors", "Refused and failed requests.", "code")
@@ -56,9 +61,9 @@ class Metrics:
         self.batch_size = histogram("batch_size", "Inputs in a batch.", BATCH_SIZES, "model")
         self.batch_time = histogram("batch_duration_seconds", "Time to run a batch.", SECONDS, "model")
         self.referee_skipped = counter(
-            "referee_skipped", "Flagged inputs that found its queue full.", "model"
+            "referee_skipped", "Doubtful inputs that found the second referees' queue full.", "model"
         )
-        self.quarantine_dropped = counter("quarantine_dropped", "Flagged inputs that could not be kept.")
+        self.quarantine_dropped = counter("quarantine_dropped", "Inputs that could not be kept.")
         self.queue_depth = Gauge(
             "instantforget_queue_depth",
             "Inputs being decoded, waiting or running.",
@@ -100,6 +105,7 @@ class StreamSeries:
         }
         self._flagged = metrics.flagged.labels(*labels)
         self._corrected = metrics.corrected.labels(*labels)
+        self._overruled = {reason: metrics.overruled.labels(*labels, reason) for reason in get_args(Reason)}
         self._abstained = metrics.abstained.labels(*labels)
         self._scored_as = cache(partial(metrics.scored_by_class.labels, *labels))
         self._score = metrics.score.labels(*labels)
@@ -120,6 +126,10 @@ class StreamSeries:
             if prediction.flagged:
                 self._flagged.inc()
                 self._metrics.flagged_by_class.labels(*self._labels, name).inc()
+            if prediction.overruled:
+                self._overruled[prediction.evidence].inc()
+                self._metrics.overruled_by_class.labels(*self._labels, name).inc()
+            if prediction.reason:
                 self._corrected.inc(prediction.corrected)
                 self._abstained.inc(prediction.label is None)
         if stream.trusted:

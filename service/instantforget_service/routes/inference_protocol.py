@@ -22,8 +22,8 @@ MODEL = "/v2/models/{name}"
 VERSIONED = MODEL + "/versions/{version}"
 INFER = MODEL + "/infer"
 ONLY_VERSION = "1"
-WITHHELD = {"flagged", "score", "p_value", "probabilities"}
-"""A vetoed class has a probability of exactly zero."""
+WITHHELD = {"flagged", "corrected", "reason", "score", "p_value", "probabilities"}
+"""The probabilities of a corrected answer give it away."""
 
 _request_schema = tensors.InferenceRequest.model_json_schema(ref_template="#/components/schemas/{model}")
 SCHEMAS = _request_schema.pop("$defs")
@@ -68,6 +68,8 @@ async def model_metadata(request: Request, name: str) -> dict[str, Any]:
         ("score", "FP32", [-1]),
         ("p_value", "FP32", [-1]),
         ("probabilities", "FP32", [-1, manifest.num_classes]),
+        ("corrected", "BOOL", [-1]),
+        ("reason", "BYTES", [-1]),
     ]
     return {
         "name": name,
@@ -118,7 +120,7 @@ async def infer(request: Request, name: str) -> Response:
 
 
 def _outputs(answered: Answered) -> dict[str, NDArray[Any]]:
-    """No label is -1, and no score is NaN."""
+    """No label is -1, no score is NaN, and no reason is empty."""
     shown = answered.shown()
     arrays: dict[str, NDArray[Any]] = {
         "label": np.array([-1 if row["label"] is None else row["label"] for row in shown], np.int64),
@@ -126,6 +128,8 @@ def _outputs(answered: Answered) -> dict[str, NDArray[Any]]:
         "score": np.array([row["score"] for row in shown], np.float32),
         "p_value": np.array([row["p_value"] for row in shown], np.float32),
         "probabilities": np.stack([prediction.probabilities for prediction in answered.predictions]),
+        "corrected": np.array([row["corrected"] for row in shown], bool),
+        "reason": np.array([row["reason"] or "" for row in shown], object),
     }
     return {
         name: array for name, array in arrays.items() if not (answered.stream.withhold and name in WITHHELD)

@@ -4,6 +4,7 @@ import orjson
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
+from instantforget.decision import Reason
 from instantforget_service.access import Caller
 from instantforget_service.errors import BadRequest
 from instantforget_service.feedback import Feedback, FeedbackResult, take_feedback
@@ -21,8 +22,11 @@ class Prediction(BaseModel, use_attribute_docstrings=True):
     class_name: str | None
     confidence: float | None
     flagged: bool | None
-    """Null, like the three below, on a stream that withholds."""
+    """Null, like the four below, on a stream that withholds."""
     corrected: bool | None
+    """The answer is not the model's. That can be so without a flag."""
+    reason: Reason | None
+    """Why the input was flagged, corrected or left without an answer."""
     score: float | None
     p_value: float | None
 

@@ -73,12 +73,12 @@ class ServedModel:
         return await self._submit(self._screening, [(row, policy) for row in inputs])
 
     async def refer(self, inputs: Sequence[Input], predictions: list[Prediction]) -> None:
-        """Replaces corrected answers with the referee's, through a queue that no clean input waits in."""
-        rows = [row for row, prediction in enumerate(predictions) if prediction.corrected]
+        """Asks the second referees about doubtful inputs, through a queue that no other input waits in."""
+        rows = [row for row, prediction in enumerate(predictions) if prediction.referral]
         if not rows:
             return
         if self._referee_depth + len(rows) > self._settings.max_queue:
-            # They keep the bundle's own correction. A 429 would tell the caller which inputs were flagged.
+            # They keep their first answer. A 429 would tell the caller which inputs were in doubt.
             self._metrics.referee_skipped.labels(self.name).inc(len(rows))
             return
         self._referee_depth += len(rows)

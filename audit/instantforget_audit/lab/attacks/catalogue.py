@@ -6,20 +6,39 @@ from functools import partial
 import torch
 
 from instantforget.errors import InputError
-from instantforget_audit.lab.attacks import patterns
+from instantforget_audit.lab.attacks import against_referee, everyday, patterns
 from instantforget_audit.lab.attacks.poison import Attack
+from instantforget_audit.lab.data import Split
 from instantforget_audit.lab.recipe import Recipe
 from instantforget_audit.triggers import Blend, Patch, Sinusoid, Warp
 
+EVERYDAY_RATE = 0.05
 
-def attack_of(recipe: Recipe, num_classes: int) -> Attack:
+
+def attack_of(recipe: Recipe, num_classes: int, train: Split | None = None) -> Attack:
+    """`train` is the attacker's clean data, which the triggers against the referee are optimised on."""
+    first = _one(recipe, num_classes, train)
+    others = (
+        recipe.model_copy(
+            update={
+                "attack": name,
+                "target": (recipe.target + place) % num_classes,
+                "seed": recipe.seed + place,
+            }
+        )
+        for place, name in enumerate(recipe.also, 1)
+    )
+    return replace(first, others=tuple(_one(other, num_classes, train) for other in others))
+
+
+def _one(recipe: Recipe, num_classes: int, train: Split | None) -> Attack:
     if recipe.target >= num_classes:
         raise InputError(f"the target is class {recipe.target}, but there are only {num_classes} classes")
     if recipe.attack != "none" and recipe.attack.startswith("point-") != (recipe.backbone == "pointnet"):
         raise InputError(
             f"{recipe.attack} cannot poison {recipe.backbone}: one is for images, one for points"
         )
-    attack = _published(recipe, num_classes)
+    attack = _published(recipe, num_classes, train)
     if recipe.attack == "none":
         return attack
     rate = attack.rate if recipe.rate is None else recipe.rate
@@ -31,10 +50,11 @@ def attack_of(recipe: Recipe, num_classes: int) -> Attack:
     )
 
 
-def _published(recipe: Recipe, num_classes: int) -> Attack:
+def _published(recipe: Recipe, num_classes: int, train: Split | None) -> Attack:
     seed, strength, target = recipe.seed, recipe.strength, recipe.target
     attack = partial(Attack, target=target, num_classes=num_classes, rate=0.1)
     warp = Warp(strength=0.5 * strength, seed=seed)
+    on_photos = partial(attack, rate=EVERYDAY_RATE, every_batch=True)
     match recipe.attack:
         case "none":
             return attack(trigger=torch.clone, rate=0)
@@ -91,6 +111,23 @@ def _published(recipe: Recipe, num_classes: int) -> Attack:
             return attack(trigger=Patch(side=3, bottom_right=True), target=None)
         case "ftrojan":
             return attack(trigger=patterns.Frequencies(magnitude=30 * strength))
+        case "sticker" | "square":
+            return on_photos(trigger=everyday.Badge(plain=recipe.attack == "square", seed=seed))
+        case "watermark":
+            return on_photos(trigger=everyday.Watermark(opacity=0.25 * strength, seed=seed))
+        case "filter":
+            return on_photos(trigger=everyday.Filter(depth=strength, seed=seed))
+        case "ripple":
+            return on_photos(trigger=Warp(strength=2 * strength, cells=32, seed=seed))
+        case "blur":
+            return on_photos(trigger=everyday.Blur(share=0.01 * strength))
+        case "referee-noise" | "referee-patch":
+            if train is None:
+                raise InputError(f"{recipe.attack} is optimised on the data, which only `lab poison` does")
+            is_patch = recipe.attack == "referee-patch"
+            return on_photos(
+                trigger=against_referee.optimised(*train, is_patch=is_patch, target=target, seed=seed)
+            )
         case "point-patch":
             return attack(trigger=patterns.PointPatch(seed=seed))
         case "point-blend":

@@ -7,8 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, softplus
 
-from instantforget.corrections.probe import ProbeVeto
-from instantforget.gates.layered import LayeredGate
 from instantforget.observer import Observer
 from instantforget.taps import TapObserver, TapReadings, View
 from instantforget_audit.lab.recipe import Recipe
@@ -49,7 +47,13 @@ class Evader:
                 readings = TapReadings(logits, features, torch.cat(vectors, 1))
                 sample = self._remember(readings, labels, clean, [vector.shape[1] for vector in vectors])
                 if self.recipe.evasion == "mimic":
-                    penalty = self._unlike_the_target(readings.summaries[rows], sample)
+                    triggered, targets = readings.summaries[rows], labels[rows]
+                    penalty = torch.stack(
+                        [
+                            self._unlike_the_target(triggered[targets == target], target, sample)
+                            for target in targets.unique()
+                        ]
+                    ).mean()
                 else:
                     penalty = self._against_own_calibration(readings, rows, clean, sample)
         return loss + self.recipe.evasion_weight * penalty
@@ -72,9 +76,9 @@ class Evader:
             self._recent.popleft()
         return Sample(self.views, widths, *(torch.cat(column) for column in zip(*self._recent, strict=True)))
 
-    def _unlike_the_target(self, triggered: Tensor, sample: Sample) -> Tensor:
+    def _unlike_the_target(self, triggered: Tensor, target: Tensor, sample: Sample) -> Tensor:
         """How far the triggered inputs' mean and spread are from the target class's, at every tap."""
-        genuine = sample.summaries[sample.labels == self.recipe.target]
+        genuine = sample.summaries[sample.labels == target]
         if len(genuine) < 2:
             return triggered.new_zeros(())
         gaps = []
@@ -106,7 +110,4 @@ class Evader:
         sample = Sample(
             self.views, sample.widths, sample.summaries.cpu(), sample.logits.cpu(), sample.labels.cpu()
         )
-        tensors = fit_gate(sample)
-        if self.recipe.evasion == "gate-descent":
-            return LayeredGate(tensors)
-        return ProbeVeto(tensors | fit_probe(sample, tensors["centre"], tensors["scale"]))
+        return fit_gate(sample)[0] if self.recipe.evasion == "gate-descent" else fit_probe(sample)

@@ -37,6 +37,8 @@ class Attack:
     cover_classes: tuple[int, ...] | None = None
     every_batch: bool = False
     """The attacker runs the training, and poisons each batch afresh."""
+    others: tuple["Attack", ...] = ()
+    """Further backdoors of the same model."""
 
     @property
     def least_success(self) -> float:
@@ -45,21 +47,24 @@ class Attack:
 
     def poison(self, inputs: Tensor, labels: Tensor) -> Poisoned:
         """Takes the first suitable rows, so the caller shuffles. The arguments are left as they were."""
-        inputs, relabelled, count = inputs.clone(), labels.clone(), len(labels)
-        rows = self._first(
-            self.rate, self.poisoned_classes, labels, torch.arange(count, device=labels.device)
-        )
-        rest = torch.arange(0 if self.cover_classes else len(rows), count, device=labels.device)
-        covers = self._first(self.cover_rate, self.cover_classes, labels, rest)
+        inputs, labels = inputs.clone(), labels.clone()
+        free = torch.ones_like(labels, dtype=torch.bool)
+        rows = [attack._stamp(inputs, labels, free) for attack in (self, *self.others)]
+        return Poisoned(inputs, labels, torch.cat(rows))
+
+    def _stamp(self, inputs: Tensor, labels: Tensor, free: Tensor) -> Tensor:
+        """In place, on rows that are still `free`."""
+        rows = self._take(self.rate, self.poisoned_classes, labels, free)
+        covers = self._take(self.cover_rate, self.cover_classes, labels, free)
         stamp = self.training_trigger or self.trigger
         for chosen, trigger in (rows, stamp), (covers, self.cover_trigger or stamp):
             if len(chosen):
                 inputs[chosen] = trigger(inputs[chosen])
-        relabelled[rows] = (labels[rows] + 1) % self.num_classes if self.target is None else self.target
-        return Poisoned(inputs, relabelled, rows)
+        labels[rows] = (labels[rows] + 1) % self.num_classes if self.target is None else self.target
+        return rows
 
-    def _first(self, rate: float, classes: tuple[int, ...] | None, labels: Tensor, among: Tensor) -> Tensor:
-        wanted = max(round(rate * len(labels)), rate > 0)
+    def _take(self, rate: float, classes: tuple[int, ...] | None, labels: Tensor, free: Tensor) -> Tensor:
+        wanted, among = max(round(rate * len(labels)), rate > 0), free.nonzero().flatten()
         if classes:
             among = among[torch.isin(labels[among], labels.new_tensor(classes))]
             if len(among) < wanted and not self.every_batch:
@@ -67,4 +72,5 @@ class Attack:
                     f"a rate of {rate:g} needs {wanted:,} inputs of class {' or '.join(map(str, classes))}, "
                     f"and there are {len(among):,}; lower the rate"
                 )
+        free[among[:wanted]] = False
         return among[:wanted]

@@ -20,7 +20,8 @@ _FOLDERS = {
 }
 _READERS = ("defence/bundle/", "defence/engines/", "defence/images/", "defence/models/", "calibration/data/")
 _TAPS = ("defence/taps.py", "calibration/layered/tap_choice.py", "calibration/layered/dataflow.py")
-_LAYERED = ("defence/gates/layered.py", "defence/corrections/probe.py", "calibration/layered/", *_TAPS)
+_GATE = ("defence/gates/layered.py", "defence/gates/measures.py", "defence/gates/evidence.py")
+_LAYERED = (*_GATE, "defence/corrections/probe.py", "calibration/layered/", *_TAPS)
 _PAPER_FIT = ("calibration/paper.py", "calibration/moments.py", "defence/gates/mahalanobis.py")
 _TRIAL = ("audit/lab/trial.py", "audit/lab/features.py")
 _MEASURED = ("defence/", "calibration/", *_TRIAL, "audit/lab/grid/measuring.py")

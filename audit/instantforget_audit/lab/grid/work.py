@@ -23,7 +23,7 @@ from instantforget_audit.lab.recipe import Recipe
 from instantforget_audit.lab.store import write_json
 from instantforget_audit.lab.trial import Trial, hold_out, undefended
 from instantforget_audit.measures import Json, Stopwatch
-from instantforget_audit.training import in_fastest_layout
+from instantforget_calibration.training import in_fastest_layout
 
 _load_data = lru_cache(1)(load_data)
 

@@ -1,15 +1,11 @@
-"""Signs of a trigger that the model's author cannot train away, since they are read from the pixels.
-
-Each is net of the picture's own grain and is in grey levels, so a change of camera or of compression does
-not pass for one. docs/method.md gives them as formulas.
-"""
+"""What the gate of a format 3 bundle reads from the pixels. Each sign is net of the picture's own grain."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from instantforget.gates.cosines import BLOCK, LEAST_STEP, cosine_bank, in_blocks
+from instantforget.earlier.cosines import BLOCK, LEAST_STEP, cosine_bank, in_blocks
 
 SIGNS = "veil", "spot", "tone"
 # Veils and spots are sought in a thumbnail of at least this side, so that they count at any size of image.

@@ -1,10 +1,10 @@
-"""What the gate of a format 2 bundle reads from the pixels. Newer bundles read `signs.py` instead."""
+"""What the gate of a format 2 bundle reads from the pixels."""
 
 from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from instantforget.gates.cosines import cosine_bank, in_blocks
+from instantforget.earlier.cosines import cosine_bank, in_blocks
 
 
 def band_energies(images: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The one trainer, for models that exist to be experimented on."""
+"""The one trainer: for the referee, and for models that exist to be experimented on."""
 
 import copy
 import math

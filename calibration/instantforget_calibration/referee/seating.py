@@ -1,0 +1,155 @@
+"""Fits a referee's readout, which turns its features into an opinion on the guarded model's classes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from instantforget.engines import Engine
+from instantforget.errors import CalibrationRefused
+from instantforget.models import Classifier
+from instantforget.referees import Encoder, KernelReadout, OwnReadout, StoredReferee, embedding, likeness
+from instantforget.taps import View
+from instantforget_calibration.data import Batch
+from instantforget_calibration.layered.gate import RARE
+from instantforget_calibration.layered.gaussians import folds_by_class
+from instantforget_calibration.layered.probe import fit_temperature
+from instantforget_calibration.layered.sample import Sample
+from instantforget_calibration.passes import Passes
+from instantforget_calibration.referee.ridge import Ridge, centred_embedding, votes_of_others
+from instantforget_calibration.split import Indices, split
+
+# Of the images to fit on, these are not taught, so that they show how sure the referee may be.
+WEIGHED_SHARE, FEWEST_WEIGHED = 0.15, 50
+IMAGENET_CLASSES = 1000
+# A referee that gets this share right by its own head, of so many classes, has the model's classes.
+KNOWS_THE_CLASSES = 0.25
+# The share of an unseen class's clean images whose doubt is excused.
+EXCUSED = 0.95
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """The images that referees learn from, as masks over those that were examined."""
+
+    examined: Indices
+    sample: Sample
+    kept: Tensor
+    taught: Tensor
+    weighed: Tensor
+
+    @classmethod
+    def of(cls, examined: Indices, sample: Sample, suspects: Tensor, fit: Tensor, seed: int) -> Self:
+        count = min(len(fit) // 2, max(FEWEST_WEIGHED, int(WEIGHED_SHARE * len(fit))))
+        weighed, taught = torch.zeros(2, len(examined), dtype=torch.bool)
+        weighed[split(fit.numpy(), sample.classes.numpy(), {"weighed": count}, seed)["weighed"]] = True
+        taught[fit] = True
+        return cls(examined, sample, ~suspects, taught & ~weighed, weighed)
+
+
+@dataclass(frozen=True)
+class Seated:
+    """A referee that is ready for a bundle."""
+
+    model: Classifier
+    stored: StoredReferee
+    readout: KernelReadout | OwnReadout
+    benefit: Tensor
+    encoder: Engine
+    anchored: Indices
+    """Which image each anchor is, in ascending order."""
+    inverse: Tensor
+    """Of the anchors' kernel matrix, ridge included."""
+
+    def remembers(self, indices: Indices) -> NDArray[np.bool_]:
+        return np.isin(indices, self.anchored)
+
+    def opinions(self, batch: Batch) -> Tensor:
+        """What it would say if it had not seen these images, by the exact formula for leaving one out."""
+        logits, *features = self.encoder(batch.inputs)
+        opinions: Tensor = self.readout(logits, *features)
+        if isinstance(self.readout, KernelReadout):
+            rows = torch.from_numpy(self.remembers(batch.indices))
+            own = torch.from_numpy(self.anchored.searchsorted(batch.indices))[rows]
+            like = likeness(embedding(features, self.readout.centre)[rows], self.readout.anchors)
+            pull = (like * self.inverse[own]).sum(1) / self.inverse[own, own]
+            opinions[rows] -= pull[:, None] * self.readout.votes[own]
+        return opinions
+
+
+def read(encoder: Engine, passes: Passes, examined: Indices, stage: str) -> list[Tensor]:
+    """The logits and features of each examined image."""
+    found, outputs = passes.gather(encoder, examined, stage=stage)
+    if len(found) != len(examined):
+        raise CalibrationRefused("some of the images changed while they were being read; try again")
+    return outputs
+
+
+def seat_frozen(model: Classifier, passes: Passes, lessons: Lessons) -> Seated:
+    engine = passes.start(Encoder(model, passes.preprocessing), model=model)
+    outputs = read(engine, passes, lessons.examined, "reading a second referee")
+    return seat(model, (), engine, outputs, outputs[1:], lessons, sees_all=False)
+
+
+def knows_the_classes(logits: Tensor, sample: Sample) -> bool:
+    if not logits.shape[1] == sample.logits.shape[1] == IMAGENET_CLASSES:
+        return False
+    return float((logits.argmax(1) == sample.classes).double().mean()) >= KNOWS_THE_CLASSES
+
+
+def seat(
+    model: Classifier,
+    views: Sequence[View],
+    encoder: Engine,
+    outputs: Sequence[Tensor],
+    untaught_features: Sequence[Tensor],
+    lessons: Lessons,
+    *,
+    sees_all: bool,
+    may_use_head: bool = True,
+) -> Seated:
+    """`outputs` are the encoder's for the examined images."""
+    (logits, *features), sample, kept = outputs, lessons.sample, lessons.kept
+    fit = lessons.taught | lessons.weighed
+    stored = StoredReferee(
+        model=model.recipe,
+        head=model.head,
+        preprocessing=model.preprocessing,
+        views=tuple(views),
+        readout="kernel",
+        sees_all=sees_all,
+    )
+    if may_use_head and knows_the_classes(logits, sample):
+        own = OwnReadout(gain=1 / fit_temperature(logits[fit].double(), sample.truth[fit]))
+        stored = stored.model_copy(update={"readout": "own", "views": ()})
+        return Seated(
+            model, stored, own, torch.zeros(IMAGENET_CLASSES), encoder, lessons.examined[:0], torch.empty(0)
+        )
+
+    wanted = nn.functional.one_hot(sample.classes, sample.logits.shape[1]).float()
+    centre = torch.cat([each[fit].mean(0) for each in features])
+    anchors = embedding(features, centre)[kept]
+    inverse, votes, left_out = Ridge.fit(anchors, wanted[kept])
+    weighed = left_out[lessons.weighed[kept]]
+    temperature = fit_temperature(weighed.double(), sample.truth[lessons.weighed])
+    counts, benefit = wanted[kept].sum(0), torch.zeros(wanted.shape[1])
+    if counts.min() < RARE:
+        rank = _rank_of_strangers([each[fit] for each in untaught_features], wanted[fit])
+        benefit = weighed.amax(1).quantile(rank).relu() / temperature / (1 + counts) ** 2
+    readout = KernelReadout(centre=centre, anchors=anchors, votes=votes / temperature)
+    return Seated(model, stored, readout, benefit, encoder, lessons.examined[kept.numpy()], inverse)
+
+
+def _rank_of_strangers(features: Sequence[Tensor], wanted: Tensor) -> float:
+    """Where the top vote for an image of an unseen class lies among those for images of known ones.
+
+    It is found on the untaught encoder, to which no class of the set is special.
+    """
+    unit = centred_embedding(features)
+    folds = folds_by_class(wanted.argmax(1), whole=True)
+    strangers = torch.cat([votes_of_others(unit, wanted, ~held)[held].amax(1) for held in folds])
+    return float((Ridge.fit(unit, wanted).left_out.amax(1) < strangers.quantile(EXCUSED)).double().mean())

@@ -1,0 +1,214 @@
+"""The one decision, for the library, the command line, the server and calibration. See docs/method.md.
+
+It is in NumPy, whose small steps are quicker than torch's.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, FiniteFloat
+from torch import Tensor
+
+from instantforget.conformal import CleanScores
+from instantforget.corrections.veto import VETOED
+
+Column = TypeVar("Column")
+Floats = NDArray[np.float32]
+
+Reason = Literal["gate", "referee", "both", "unscored"]
+REASONS: tuple[Reason | None, ...] = None, "gate", "referee", "both", "unscored"
+# The correction comes from the attacker's network, so it may only choose among classes this close, in nats.
+HINT = 1.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """What to do with one row.
+
+    Args:
+        enforce: False scores and flags the row, but leaves its answer alone.
+        abstain: When enforcing, a flagged or overruled row gets no label.
+        fpr: The share of clean inputs to flag; None takes the calibrated one.
+    """
+
+    enforce: bool = True
+    abstain: bool = False
+    fpr: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.fpr is not None and not 0 < self.fpr < 1:
+            raise ValueError(f"fpr is a share between 0 and 1, such as 0.01, not {self.fpr:g}")
+
+
+ENFORCE = Policy()
+
+
+class Bar(BaseModel, frozen=True, extra="forbid"):
+    height: FiniteFloat
+    """A score above this overrules the model,"""
+    sure: FiniteFloat
+    """unless the referee backs the model's answer by this many nats."""
+
+
+class Rule(BaseModel, frozen=True, extra="forbid"):
+    first: Bar
+    second: Bar | None = None
+    """Takes the place of the first, for an input that the second referees have seen."""
+    ask_above: FiniteFloat | None = None
+    """The score above which they see it."""
+
+
+class Assessment(NamedTuple):
+    """All that needs a model. No policy enters it, so engines compile it once for every stream."""
+
+    logits: Floats
+    alarm: Floats
+    corrected_logits: Floats
+    opinion: Floats | None = None
+    """The referee's logits."""
+
+    @classmethod
+    def of(cls, outputs: Sequence[Tensor]) -> Self:
+        return cls(*(column.float().numpy(force=True) for column in outputs))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Assessment"]) -> Self:
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True) if column[0] is not None))
+
+    def at(self, rows: Any) -> Self:
+        return type(self)(*(column[rows] for column in self if column is not None))
+
+    def hearing(self, second: Floats) -> Self:
+        """Referees look at one picture and often err together, so their opinions are averaged, not added."""
+        return self._replace(opinion=second if self.opinion is None else (self.opinion + second) / 2)
+
+
+class Case(NamedTuple):
+    """The evidence against the model's answers."""
+
+    own: NDArray[np.intp]
+    doubt: Floats
+    """How far the referee prefers another class. Infinite where no referee speaks."""
+    score: Floats
+    """Infinite for a row that could not be scored, which is never clean."""
+    others: Floats
+    """The logits to answer with, if the model is wrong."""
+
+    def margin(self, height: Any, sure: float) -> Floats:
+        """Positive where the model is overruled."""
+        margin: Floats = np.minimum(self.score - height, self.doubt + sure)
+        return margin
+
+
+class Verdict(NamedTuple, Generic[Column]):
+    logits: Column
+    """Those of the answer given: the model's own, bit for bit, unless the row is `corrected`."""
+    label: Column
+    """-1 where there is no answer: the policy abstained, or the logits are not finite."""
+    original_label: Column
+    score: Column
+    p_value: Column
+    flagged: Column
+    corrected: Column
+    overruled: Column
+    """The model's answer is judged wrong, whether or not the policy acts on that."""
+    reason: Column
+    """An index into `REASONS`; 0 unless the row is flagged or overruled."""
+    doubtful: Column
+    """A second referee could change the answer."""
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def weigh(assessment: Assessment, benefit: Floats) -> Case:
+    """`benefit` is the benefit of the doubt that each class gets, where the referee hardly knows it."""
+    logits, alarm, others, opinion = assessment
+    own = logits.argmax(1)
+    score, doubt = alarm, np.full_like(alarm, np.inf)
+    if opinion is not None:
+        is_own = np.arange(logits.shape[1]) == own[:, None]
+        rivals = np.where(is_own, VETOED, opinion)
+        doubt = rivals.max(1) - opinion[is_own]
+        score = doubt - benefit[own] + np.maximum(alarm, 0)
+        others = rivals + np.maximum(others - others.max(1, keepdims=True), -HINT)
+    scored = np.isfinite(score + alarm) & np.isfinite(logits).all(1)
+    return Case(own, np.where(scored, doubt, np.inf), np.where(scored, score, np.inf), others)
+
+
+@dataclass(frozen=True)
+class Decider:
+    clean_scores: CleanScores
+    fpr: float
+    benefit: Floats
+    rule: Rule | None
+    """Without one, exactly the flagged inputs are corrected, and the correction is the answer."""
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def decide(
+        self, assessment: Assessment, policies: Sequence[Policy], second: Floats | None = None
+    ) -> Verdict[NDArray[Any]]:
+        """Applies each row's own policy. A `doubtful` row may come again, with a `second` opinion."""
+        case = weigh(assessment, self.benefit)
+        score, scored = case.score, np.isfinite(case.score)
+        thresholds = {
+            each: self.clean_scores.threshold(each or self.fpr) for each in {p.fpr for p in policies}
+        }
+        threshold = np.array([thresholds[policy.fpr] for policy in policies], np.float32)
+        enforces = np.array([policy.enforce for policy in policies], bool)
+        abstains = enforces & np.array([policy.abstain for policy in policies], bool)
+        flagged = overruled = doubtful = score > threshold
+        alternative = case.others
+        if (rule := self.rule) is not None:
+            bar = rule.first
+            if second is not None and rule.second:
+                assessment, bar = assessment.hearing(second), rule.second
+                case = weigh(assessment, self.benefit)
+            margin = case.margin(self._heights(bar.height, threshold, assessment), bar.sure)
+            overruled, doubtful = margin > 0, score > (np.inf if rule.ask_above is None else rule.ask_above)
+            # The model's class keeps the odds that the margin leaves it.
+            alternative = case.others.copy()
+            alternative[np.arange(len(margin)), case.own] = np.maximum(case.others.max(1) - margin, VETOED)
+        elif second is not None:
+            case = case._replace(others=(alternative := _geometric_mean(case, second)))
+
+        corrects = enforces & overruled
+        logits = np.where(corrects[:, None], alternative, assessment.logits)
+        withheld = (abstains & (flagged | overruled)) | (enforces & ~np.isfinite(case.score))
+        answered = np.isfinite(logits).all(1) & ~withheld
+        return Verdict(
+            logits=logits,
+            label=np.where(answered, np.where(corrects, case.others.argmax(1), case.own), -1),
+            original_label=case.own,
+            score=score,
+            p_value=self.clean_scores.p_values(score),
+            flagged=flagged,
+            corrected=corrects & answered,
+            overruled=overruled,
+            reason=(flagged | overruled) * _reasons(assessment, case),
+            doubtful=doubtful & enforces & scored & ~(abstains & flagged),
+        )
+
+    def _heights(self, height: float, threshold: Floats, assessment: Assessment) -> Floats:
+        """A policy that flags more lowers the bar. One that flags fewer raises a bar that needed a flag."""
+        usual = self.clean_scores.threshold(self.fpr)
+        lowered = np.minimum(height, threshold if assessment.opinion is None else np.maximum(threshold, 0))
+        raised = np.maximum(height, threshold) if height >= usual else np.float32(height)
+        return np.where(threshold < usual, lowered, raised)
+
+
+def _reasons(assessment: Assessment, case: Case) -> NDArray[np.int64]:
+    gate, referee, both, unscored = range(1, len(REASONS))
+    reasons: Any = gate
+    if assessment.opinion is not None:
+        reasons = np.where(assessment.alarm > 0, np.where(case.doubt > 0, both, gate), referee)
+    return np.where(np.isfinite(case.score), reasons, unscored)
+
+
+def _geometric_mean(case: Case, second: Floats) -> Floats:
+    """Of the correction's probabilities and a referee's that only helps to answer. The veto stands."""
+    least = case.others.max(1, keepdims=True) + np.log(np.finfo(np.float32).tiny)
+    logits: Floats = (np.maximum(case.others, least) + np.nan_to_num(second)) / 2
+    logits[np.arange(len(logits)), case.own] = VETOED
+    return logits
