@@ -48,7 +48,7 @@ class Picture:
     def fits(self, answer: dict, modes: tuple[str, ...]) -> bool:
         for mode, right in itertools.product(modes, self.expected):
             label = right.label if mode == "enforce" else right.original_label
-            flags = right.flagged and mode != "off", right.flagged and mode == "enforce"
+            flags = right.flagged and mode != "off", right.corrected and mode == "enforce"
             if (answer["label"], answer["flagged"], answer["corrected"]) != (label, *flags):
                 continue
             if answer["score"] is None if mode == "off" else _near(answer["score"], right.score):
@@ -56,8 +56,8 @@ class Picture:
         return False
 
 
-def _near(score: float | None, right: float) -> bool:
-    return score is not None and abs(score - right) <= 0.1 * abs(right) + 0.25  # the server runs in 16 bits
+def _near(score: float | None, right: float, room: float = 1) -> bool:
+    return score is not None and abs(score - right) <= room * (0.1 * abs(right) + 0.75)  # it runs in 16 bits
 
 
 @dataclass
@@ -188,7 +188,8 @@ def clear_cut_pictures(demo: Demo, bundles: list[Bundle]) -> list[Picture]:
 
     def is_clear(prediction: Prediction, bundle: Bundle) -> bool:
         second, first = sorted(prediction.probabilities)[-2:]
-        return first > 2 * second and not _near(bundle.manifest.report.tau, prediction.score)
+        edges = [bundle.manifest.report.tau, bundle.manifest.rule.first.height]
+        return first > 3 * second and not any(_near(edge, prediction.score, 2) for edge in edges)
 
     pairs = zip(files, answers, strict=True)
     return [

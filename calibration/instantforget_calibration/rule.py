@@ -16,9 +16,13 @@ from instantforget_calibration.layered.sample import truth_of
 SMALL_EXPOSURE = 0.003
 # A referee that backs the model at 20 to 1 is sure, whatever the gate says.
 SURE = math.log(20)
+# Harmless changes to the traffic, such as a logo, raise alarms of up to about this.
+DRIFT = math.log(100)
 # The cost is also averaged over bars this far apart, so that a lucky dip in it does not set the bar.
 SMOOTHING = 1.5
 CANDIDATES = 400
+# In guessing the true class. With no say, every correction would look like a loss; with a full one, a gain.
+SAY_WITHOUT_LABELS = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,9 @@ class Judged:
 
     @property
     def truth(self) -> NDArray[np.float64]:
-        return truth_of(torch.from_numpy(self.labels), torch.from_numpy(self.assessment.logits)).numpy()
+        logits, _, _, opinion = self.assessment
+        guess = logits if opinion is None else logits + SAY_WITHOUT_LABELS * opinion
+        return truth_of(torch.from_numpy(self.labels), torch.from_numpy(guess)).numpy()
 
     @property
     def classes(self) -> NDArray[np.int64]:
@@ -101,12 +107,13 @@ def _lowest_bar(
         doubts, wrong = _doubts(assessment.opinion), _wrong_classes(judged)
         floor = max(0, float(np.quantile((doubts - benefit)[wrong], SMALL_EXPOSURE)))
         sure = float(np.clip(-np.quantile(doubts[wrong], SMALL_EXPOSURE), 0, SURE))
+    bar = Bar(height=floor, sure=sure, drift=DRIFT)
     case, truth, each = weigh(assessment, benefit), judged.truth, np.arange(len(rows))
-    losses = (truth[each, case.own] - truth[each, case.others.argmax(1)]) * (rows & (case.doubt + sure > 0))
+    losses = (truth[each, case.own] - truth[each, case.others.argmax(1)]) * (rows & (case.contested(bar) > 0))
     heights = np.linspace(floor, max(floor, case.score.max()) + SMOOTHING, CANDIDATES, dtype=np.float32)
     above = case.score - heights[:, None]
     costs = np.maximum((above > 0) @ losses, (above / SMOOTHING + 0.5).clip(0, 1) @ losses) / len(rows)
-    return Bar(height=float(heights[(costs <= budget).argmax()]), sure=sure)
+    return bar.model_copy(update={"height": float(heights[(costs <= budget).argmax()])})
 
 
 def _doubts(opinion: Floats) -> Floats:

@@ -106,7 +106,7 @@ def _images(report: "CalibrationReport") -> str:
 def _cost(report: "CalibrationReport") -> str:
     points = f"{100 * report.accuracy_cost:.2f} points"
     if report.accuracy is None and report.max_accuracy_cost is not None:
-        return f"about {points} (there are no labels, so the model's own confidence stands in for them)"
+        return f"about {points} (there are no labels, so it is estimated from the models' confidence)"
     if report.accuracy is None:
         return f"at most {points} (there are no labels; this many answers change)"
     defended = report.accuracy - report.accuracy_cost

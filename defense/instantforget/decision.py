@@ -50,7 +50,9 @@ class Bar(BaseModel, frozen=True, extra="forbid"):
     height: FiniteFloat
     """A score above this overrules the model,"""
     sure: FiniteFloat
-    """unless the referee backs the model's answer by this many nats."""
+    """unless the referee backs the model's answer by this many nats,"""
+    drift: FiniteFloat
+    """or by more than the alarm exceeds this."""
 
 
 class Rule(BaseModel, frozen=True, extra="forbid"):
@@ -90,6 +92,7 @@ class Case(NamedTuple):
     """The evidence against the model's answers."""
 
     own: NDArray[np.intp]
+    alarm: Floats
     doubt: Floats
     """How far the referee prefers another class. Infinite where no referee speaks."""
     score: Floats
@@ -97,10 +100,10 @@ class Case(NamedTuple):
     others: Floats
     """The logits to answer with, if the model is wrong."""
 
-    def margin(self, height: Any, sure: float) -> Floats:
-        """Positive where the model is overruled."""
-        margin: Floats = np.minimum(self.score - height, self.doubt + sure)
-        return margin
+    def contested(self, bar: Bar) -> Floats:
+        """Positive where the referee's backing does not shield the model's answer."""
+        nats: Floats = self.doubt + np.fmin(np.fmax(self.alarm - bar.drift, 0), bar.sure)
+        return nats
 
 
 class Verdict(NamedTuple, Generic[Column]):
@@ -134,7 +137,7 @@ def weigh(assessment: Assessment, benefit: Floats) -> Case:
         score = doubt - benefit[own] + np.maximum(alarm, 0)
         others = rivals + np.maximum(others - others.max(1, keepdims=True), -HINT)
     scored = np.isfinite(score + alarm) & np.isfinite(logits).all(1)
-    return Case(own, np.where(scored, doubt, np.inf), np.where(scored, score, np.inf), others)
+    return Case(own, alarm, np.where(scored, doubt, np.inf), np.where(scored, score, np.inf), others)
 
 
 @dataclass(frozen=True)
@@ -165,7 +168,9 @@ class Decider:
             if second is not None and rule.second:
                 assessment, bar = assessment.hearing(second), rule.second
                 case = weigh(assessment, self.benefit)
-            margin = case.margin(self._heights(bar.height, threshold, assessment), bar.sure)
+            margin = np.minimum(
+                case.score - self._heights(bar.height, threshold, assessment), case.contested(bar)
+            )
             overruled, doubtful = margin > 0, score > (np.inf if rule.ask_above is None else rule.ask_above)
             # The model's class keeps the odds that the margin leaves it.
             alternative = case.others.copy()
@@ -202,7 +207,7 @@ def _reasons(assessment: Assessment, case: Case) -> NDArray[np.int64]:
     gate, referee, both, unscored = range(1, len(REASONS))
     reasons: Any = gate
     if assessment.opinion is not None:
-        reasons = np.where(assessment.alarm > 0, np.where(case.doubt > 0, both, gate), referee)
+        reasons = np.where(case.alarm > 0, np.where(case.doubt > 0, both, gate), referee)
     return np.where(np.isfinite(case.score), reasons, unscored)
 
 

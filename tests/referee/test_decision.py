@@ -9,7 +9,7 @@ from instantforget.conformal import CleanScores
 from instantforget.decision import REASONS, Assessment, Bar, Decider, Rule
 
 CLEAN = CleanScores(np.linspace(-5, 5, 999))  # 1% are above 4.9, and 30% above 2
-BAR = Bar(height=3, sure=2)
+BAR = Bar(height=3, sure=2, drift=5)
 
 
 def floats(*rows):
@@ -34,6 +34,7 @@ def decide(opinion, alarm=0.0, *, policy=None, rule=None, second=None, hint=None
         ([0, 0, 4], -3, 2, False, "referee"),
         ([0, 0, 2], 2, 2, False, "both"),
         ([0, 6, 0], 0, 1, True, "referee"),
+        ([1, 0, -1], 5, 0, False, None),
         ([1, 0, -1], 9, 1, True, "gate"),
         ([5, 0, 0], 500, 0, True, "gate"),
     ],
@@ -75,7 +76,7 @@ def test_a_stream_s_fpr_moves_the_bar():
     assert decide([0, 0, 2.5], policy=Policy(fpr=0.3)).corrected
     assert not decide([0.5, 0, 0], policy=Policy(fpr=0.9)).corrected
     assert decide([0, 0, 4], policy=Policy(fpr=0.001)).corrected
-    gate_alone = Rule(first=Bar(height=CLEAN.threshold(0.01), sure=0))
+    gate_alone = Rule(first=Bar(height=CLEAN.threshold(0.01), sure=0, drift=5))
     assert decide(None, 4.95, rule=gate_alone).corrected
     assert not decide(None, 4.95, rule=gate_alone, policy=Policy(fpr=0.001)).corrected
 
@@ -87,7 +88,7 @@ def test_what_cannot_be_scored_gets_no_answer(bad):
 
 
 def test_a_second_referee_changes_the_answer_and_never_the_flag():
-    rule = Rule(first=BAR, second=Bar(height=1, sure=2), ask_above=-3)
+    rule = Rule(first=BAR, second=Bar(height=1, sure=2, drift=5), ask_above=-3)
 
     assert [decide(opinion, rule=rule).doubtful for opinion in ([5, 0, 0], [2, 0, 0])] == [False, True]
     cleared, convicted = (
