@@ -1,6 +1,8 @@
 import json
+import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -115,3 +117,16 @@ def test_keys(run, tmp_path):
     assert "not a name" in run("keys", "add", "other", "--stream", "a b", *file, fails=True)
     run("keys", "remove", "shop", *file)
     assert "shop" not in run("keys", "list", *file)
+
+
+def test_calibrating_from_an_earlier_bundle_upgrades_it_in_place(run, demo, tmp_path):
+    bundle = shutil.copytree(Path(__file__).parents[1] / "stored/v3/layered", tmp_path / "bundle")
+    before = json.loads(run("inspect", bundle, "--json"))
+
+    summary = run("calibrate", "--from", bundle, "--data", demo.bundle.parent / "calibration")
+
+    after = json.loads(run("inspect", bundle, "--json"))
+    assert all(after[key] == before[key] for key in ("model", "preprocessing", "class_names", "fpr"))
+    assert [len(each["referees"]) for each in (before, after)] == [0, 1]
+    assert re.search(r"Exposure +\d+\.\d% for the mean target class", summary)
+    assert "either --model or --from" in run("calibrate", "--data", "any", "--out", "any", fails=True)

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 from instantforget.errors import InstantForgetError
-from instantforget_audit import training
 from instantforget_audit.lab import poisoning
 from instantforget_audit.lab.data import DataSource
 from instantforget_audit.lab.recipe import AttackName, Backbone, Evasion, Recipe
+from instantforget_calibration import training
 from instantforget_cli.commands import lab
 from tests.lab.support import run, write_npz
 
@@ -151,3 +151,19 @@ def test_the_help_names_every_choice_and_a_wrong_one_names_its_flag():
     ):
         assert set(get_args(choices)) - {"none"} <= set(re.findall(r"[\w-]+", text))
     assert "Invalid value for --attack" in run("lab", "poison", "--data=x", "--out=y", "--attack=z").output
+
+
+def test_a_pretrained_backbone_takes_several_triggers(data, tmp_path, monkeypatch):
+    monkeypatch.setattr("instantforget_audit.lab.attacks.against_referee.STEPS", 10)
+    flags = "--backbone=timm:resnet18.a1_in1k", "--attack=square", "--also=referee-noise", "--epochs=2"
+    sizes = "--size=32", "--test-share=0.5", "--rate=0.2", "--learning-rate=0.002"
+
+    result = run("lab", "poison", "--data", data, "--out", tmp_path / "run", *sizes, *flags)
+
+    assert result.exit_code == 0, result.output
+    figures = json.loads((tmp_path / "run/result.json").read_text())
+    assert figures["took"]
+    assert figures["also"]["referee-noise"]["took"]
+    for stamped in (tmp_path / "run/triggered-referee-noise").rglob("*.png"):
+        twin = tmp_path / "run/clean" / stamped.parent.name / stamped.name
+        assert 0 < np.abs(np.array(Image.open(stamped), int) - np.array(Image.open(twin))).max() <= 16

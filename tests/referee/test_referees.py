@@ -69,6 +69,7 @@ def test_a_remembered_image_gets_the_opinion_of_a_referee_that_never_saw_it(clas
 
 def test_the_default_referee_stops_a_backdoor_that_the_gate_cannot_see(demo, digits):
     bundle = Bundle.load(demo.bundle)
+    del bundle.tensors["witness_inputs"]  # They would notice the silenced gate.
     bundle.guard.assessor.gate.register_forward_hook(lambda *hook: 0 * hook[-1])
 
     result = evaluate(bundle, digits["clean"], digits["triggered"], target=0)

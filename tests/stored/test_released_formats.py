@@ -27,6 +27,18 @@ def test_a_bundle_gives_the_answers_that_it_gave(stored, method):
     assert [p.score for p in predictions] == pytest.approx(scores, rel=1e-3, abs=1e-2)
 
 
+@each_version_with("refereed")
+def test_a_referee_gives_the_answers_that_it_gave_even_after_saving_again(stored, tmp_path):
+    labels, flags, confidences = zip(*json.loads((stored / "refereed.json").read_text()), strict=True)
+    Bundle.load(stored / "refereed").save(tmp_path / "again")
+
+    for path in stored / "refereed", tmp_path / "again":
+        predictions = Predictor(Bundle.load(path), engine="eager").predict(stored / "images.npy")
+
+        assert [(p.label, p.flagged) for p in predictions] == list(zip(labels, flags, strict=True))
+        assert [p.confidence for p in predictions] == pytest.approx(confidences, abs=1e-3)
+
+
 @each_version_with("state")
 def test_streams_history_quarantine_and_audits_are_whole(stored, serve_here, tmp_path):
     state = shutil.copytree(stored / "state", tmp_path / "state")
