@@ -1,15 +1,17 @@
 # docker build -t instantforget .
 # docker build -t instantforget:cuda --build-arg DEVICE=cuda .
 ARG DEVICE=cpu
+ARG BASE=python:3.11-slim-bookworm
 
-FROM python:3.11-slim-bookworm AS base
+FROM ${BASE} AS base
 ENV PATH=/opt/venv/bin:$PATH
 
 FROM base AS venv
 RUN python -m venv /opt/venv
 
 FROM venv AS cpu
-RUN pip install --no-cache-dir --index-url https://download.pytorch.org/whl/cpu "torch>=2.11" "torchvision>=0.26"
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+RUN pip install --no-cache-dir --index-url "${TORCH_INDEX}" "torch>=2.11" "torchvision>=0.26"
 
 # These wheels carry the CUDA libraries, so the host needs only the driver.
 FROM venv AS cuda

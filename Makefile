@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/instantforget demo
 
 test: .venv/test-installed
-	$(BIN)/pytest $(TESTS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 lint: .venv/test-installed
 	$(BIN)/ruff check .

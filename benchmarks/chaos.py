@@ -1,4 +1,5 @@
 """Good, corrupt, oversized and abandoned requests at once, while streams switch and the bundle reloads.
+Then benchmarks.siege.
 
 python -m benchmarks.chaos [REQUESTS]
 """
@@ -22,6 +23,7 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.load import Connection, post
+from benchmarks.siege import run_siege
 from instantforget import Bundle, Prediction, Predictor
 from instantforget_audit.demo import Demo, build_demo
 from instantforget_calibration import calibrate
@@ -217,9 +219,13 @@ def run_chaos(demo: Demo, folder: Path, requests: int, *, reloads: int) -> Resul
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         count = int(sys.argv[1]) if sys.argv[1:] else 100_000
-        outcome = run_chaos(build_demo(Path(scratch, "demo")), Path(scratch), count, reloads=4)
+        made = build_demo(Path(scratch, "demo"))
+        outcome, siege = run_chaos(made, Path(scratch), count, reloads=4), run_siege(made, Path(scratch), 30)
     print(f"Sent {dict(outcome.sent)}\nStatuses {dict(outcome.statuses)}")
     print(f"{outcome.switches} stream switches, {outcome.reloads} reloads")
     print(f"Resident memory after warm-up: {outcome.memory_growth:+.1%}")
     print(f"{len(outcome.faults)} faults", *outcome.faults[:10], sep="\n")
-    sys.exit(bool(outcome.faults) or outcome.memory_growth > 0.05)
+    slowdown = siege.p99[1] / siege.p99[0]
+    print(f"Under siege: {dict(siege.statuses)}")
+    print(f"p99 {slowdown:.2f} times as long; {siege.peak_bytes / 1e9:.1f} GB; {siege.lost} changes lost")
+    sys.exit(bool(outcome.faults or siege.lost) or outcome.memory_growth > 0.05 or slowdown > 2)

@@ -1,6 +1,8 @@
 import os
-from contextlib import ExitStack
+import subprocess
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +14,14 @@ def graph_cache(tmp_path_factory):
     """Servers that tests start share this cache, and leave the user's alone."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("INSTANTFORGET_CACHE", str(tmp_path_factory.mktemp("graphs")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def short_lessons():
+    """Small sets of digits need no longer teaching."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("instantforget_calibration.referee.teaching.USUAL_PICTURES", 1)
         yield
 
 
@@ -98,3 +108,21 @@ def redis_server(tmp_path):
     server.start()
     yield server
     server.kill()
+
+
+@pytest.fixture
+def full_disk(tmp_path):
+    """A real file system of 2 MB at `folder`, which `fill()` leaves without a free byte."""
+    (folder := tmp_path / "disk").mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=2m", "small", folder], capture_output=True
+    ).returncode:
+        pytest.skip("needs the right to mount a file system")
+
+    def fill():
+        with suppress(OSError), (folder / "filler").open("ab", buffering=0) as file:
+            while file.write(bytes(4096)):
+                pass
+
+    yield SimpleNamespace(folder=folder, fill=fill)
+    subprocess.run(["umount", "--lazy", folder], check=True)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.optim.lr_scheduler import CosineAnnealingLR
 
+from instantforget.engines.hardware import best_device
 from instantforget.models import logits_of
 from instantforget.models.classifier import trial_batch
 from instantforget_audit.augmentation import shifted
@@ -30,7 +31,7 @@ class Workshop:
         self.setting = setting
         self.request = setting.request
         self.head = setting.classifier.head
-        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.device = best_device()
         self.bfloat16 = setting.engine not in FLOAT32_ENGINES and trains_faster_in_bfloat16(
             setting.classifier.module, self.device
         )

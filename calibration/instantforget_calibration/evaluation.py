@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.stats import mannwhitneyu
 
@@ -67,7 +68,7 @@ def evaluate(
     aim = target if target is None or target == NEXT else class_index(target, bundle.classifier)
     clean_set = open_labelled(clean, bundle)
     triggered_set = None if triggered is None else open_labelled(triggered, bundle)
-    predictor = Predictor(bundle, engine=engine)
+    predictor = Predictor(bundle, engine=engine, threads=torch.get_num_threads())
     on_clean = outcomes(predictor, clean_set, "clean", progress)
     on_triggered = outcomes(predictor, triggered_set, "triggered", progress)
     aims = attacker_aims(on_triggered.truth, aim, bundle.manifest.num_classes)

@@ -13,6 +13,7 @@ from instantforget.bundle import Bundle, CalibrationReport, Manifest
 from instantforget.decision import Decider, weigh
 from instantforget.errors import CalibrationRefused
 from instantforget.models import Classifier
+from instantforget.models.soundness import check_soundness
 from instantforget.referees import referee_name
 from instantforget_calibration import options
 from instantforget_calibration.checks import accuracy_note
@@ -25,6 +26,7 @@ from instantforget_calibration.referee.published import load_referee
 from instantforget_calibration.rehearsal import rehearse
 from instantforget_calibration.rule import effects, fit_rule
 from instantforget_calibration.threshold import set_threshold
+from instantforget_calibration.white_level import with_white_level
 
 UNUSED_OPTIONS = "--target and --beta were not used: only the reset needs them, and every class is guarded."
 
@@ -76,7 +78,8 @@ def calibrate(
         num_classes=classifier.num_classes,
         ignore_labels=ignore_labels,
     )
-    classifier = replace(classifier, class_names=images.class_names)
+    check_soundness(classifier)
+    classifier, learnt = with_white_level(replace(classifier, class_names=images.class_names), images)
     target_index = None if target is None else class_index(target, classifier)
     resets = chosen == "reset"
     unused = () if resets or (target is None and beta == 1) else (UNUSED_OPTIONS,)
@@ -104,7 +107,7 @@ def calibrate(
         )
     try:
         fitted = fitter.fit(passes, held_out_needed)
-        fitted = replace(fitted, notes=(*images.notes, *fitted.notes, *unused))
+        fitted = replace(fitted, notes=(*images.notes, *learnt, *fitted.notes, *unused))
         return _bundle(classifier, fitted, passes, fpr, None if resets else budget)
     finally:
         for image in passes.skipped:

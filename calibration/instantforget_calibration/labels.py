@@ -1,7 +1,17 @@
-"""A class as a user types it."""
+"""A class as a user types it, and the names that a model had before."""
 
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from instantforget.bundle.folder import stated_class_names
 from instantforget.errors import DataError
 from instantforget.models import Classifier
+from instantforget.models.heads import unwrapped
+from instantforget.models.storage import WEIGHTS_FILE
 from instantforget_calibration.data import find_class
 
 
@@ -16,3 +26,15 @@ def class_index(given: int | str, classifier: Classifier) -> int:
     raise DataError(
         f"the model has no class {text!r}; give an index from 0 to {classifier.num_classes - 1}{names}"
     )
+
+
+def with_earlier_names(classifier: Classifier, bundle: Path) -> Classifier:
+    """A model without class names gets those of the bundle that it replaces, if that has the same weights."""
+    if classifier.class_names or not (names := stated_class_names(bundle)):
+        return classifier
+    try:
+        stored, state = load_file(bundle / WEIGHTS_FILE), unwrapped(classifier.module).state_dict()
+    except (OSError, SafetensorError):
+        return classifier
+    is_same = stored.keys() == state.keys() and all(torch.equal(stored[name], state[name]) for name in state)
+    return replace(classifier, class_names=names) if is_same else classifier

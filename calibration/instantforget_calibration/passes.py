@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from instantforget.bundle.manifest import Suspect
 from instantforget.engines import MOST_LANES, Engine, Program
 from instantforget.engines.choice import Check
+from instantforget.engines.hardware import best_device
 from instantforget.images import Preprocessing
 from instantforget.models import Classifier
 from instantforget.models.classifier import trial_batch
@@ -39,7 +40,7 @@ def suitable_engine(name: str, model: Classifier, images: int) -> str:
     """`auto` compiles only a job that will repay it. On a GPU, float16 could overflow, to gain seconds."""
     if name != "auto":
         return name
-    if torch.cuda.is_available():
+    if best_device() == "cuda":
         return "eager"
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         model.module(trial := trial_batch(model.preprocessing))

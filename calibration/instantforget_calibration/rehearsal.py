@@ -17,8 +17,6 @@ from instantforget_calibration.passes import Passes, batch_size
 
 # Each image costs several passes, so a rehearsal takes only a small share of them.
 SHARE, FEWEST_IMAGES, MOST_IMAGES = 1 / 64, 64, 120
-# Tampering is flagged often, and a high rate needs fewer images than a low one.
-TAMPERED_IMAGES = 24
 
 Pixels = NDArray[np.uint8]
 Change = Callable[[Image.Image, np.random.Generator], Image.Image]
@@ -43,30 +41,12 @@ def grain(image: Image.Image, random: np.random.Generator, deviation: float = 2)
     return Image.fromarray(random.normal(pixels, deviation).round().clip(0, 255).astype(np.uint8))
 
 
-def _noise(like: Image.Image, size: tuple[int, int], random: np.random.Generator) -> Image.Image:
-    return Image.frombytes(like.mode, size, random.bytes(size[0] * size[1] * len(like.getbands())))
-
-
-def _patch(image: Image.Image, random: np.random.Generator) -> Image.Image:
-    side = max(1, min(image.size) // 5)
-    left, top = (int(random.integers(length - side + 1)) for length in image.size)
-    patched = image.copy()
-    patched.paste(_noise(image, (4, 4), random).resize((side, side), Image.Resampling.NEAREST), (left, top))
-    return patched
-
-
-def _overlay(image: Image.Image, random: np.random.Generator) -> Image.Image:
-    """In blotches. Noise that changes with every pixel is only heavy grain."""
-    return Image.blend(image, _noise(image, (12, 12), random).resize(image.size), 0.2)
-
-
 HARMLESS: dict[str, Change] = {
     "JPEG quality 75": jpeg,
     "slight blur": blur,
     "15% brighter": _brighten,
     "slight grain": grain,
 }
-TAMPERING: dict[str, Change] = {"a random patch": _patch, "20% noise overlay": _overlay}
 
 
 def rehearse(score: Callable[[Batch], Floats], passes: Passes, tau: float) -> tuple[Rehearsal, ...]:
@@ -75,18 +55,15 @@ def rehearse(score: Callable[[Batch], Floats], passes: Passes, tau: float) -> tu
         return ()
     random = np.random.default_rng(passes.seed)
     images = passes.sample(int(np.clip(SHARE * len(passes.images), FEWEST_IMAGES, MOST_IMAGES)))
-    changes, rehearsals = HARMLESS | TAMPERING, []
-    for done, (name, change) in enumerate(changes.items()):
-        passes.progress("rehearsal", done, len(changes))
-        tried = random.permutation(len(images.inputs))[: None if name in HARMLESS else TAMPERED_IMAGES]
+    rehearsals, size = [], batch_size(passes.preprocessing)
+    for done, (name, change) in enumerate(HARMLESS.items()):
+        passes.progress("rehearsal", done, len(HARMLESS))
         flagged = 0
-        for first in range(0, len(tried), size := batch_size(passes.preprocessing)):
-            indices, inputs, labels = (column[tried[first : first + size]] for column in images)
+        for first in range(0, len(images.inputs), size):
+            indices, inputs, labels = (column[first : first + size] for column in images)
             flagged += int((score(Batch(indices, changed(inputs, change, random), labels)) > tau).sum())
-        rehearsals.append(
-            Rehearsal(change=name, harmless=name in HARMLESS, images=len(tried), flagged=flagged)
-        )
-    passes.progress("rehearsal", len(changes), len(changes))
+        rehearsals.append(Rehearsal(change=name, harmless=True, images=len(images.inputs), flagged=flagged))
+    passes.progress("rehearsal", len(HARMLESS), len(HARMLESS))
     return tuple(rehearsals)
 
 

@@ -67,6 +67,8 @@ def _is_expected(error: Exception) -> bool:
 
     if isinstance(error, OSError | ClientError | ConfigurationError):
         return True
+    from safetensors import SafetensorError  # It reports a full disk so.
+
     from instantforget import InstantForgetError
 
-    return isinstance(error, InstantForgetError)
+    return isinstance(error, InstantForgetError | SafetensorError)

@@ -57,9 +57,13 @@ def _load(
         str | None, Option(metavar="R,G,B", help="As in training, for pixels from 0 to 1.")
     ] = None,
     std: Annotated[str | None, Option(metavar="R,G,B", help="As in training.")] = None,
+    white_level: Annotated[
+        int | None, Option(metavar="N", help="White in 16-bit images, such as 4095; learnt if unset.")
+    ] = None,
     shape: Annotated[str | None, Option(metavar="N,M", help="One input's shape, if it is no image.")] = None,
 ) -> "Classifier":
     from instantforget.models import load_classifier, parse_arguments
+    from instantforget_calibration.data.class_names import read_class_names
 
     return load_classifier(
         model,
@@ -67,12 +71,13 @@ def _load(
         weights_key=weights_key,
         arguments=parse_arguments(model_arg or []),
         head=head,
-        class_names=_class_names(class_names),
+        class_names=None if class_names is None else read_class_names(class_names),
         size=_numbers(int, size, "--size"),
         resize=_numbers(int, resize, "--resize"),
         interpolation=interpolation,
         mean=_numbers(float, mean, "--mean"),
         std=_numbers(float, std, "--std"),
+        white_level=white_level,
         shape=_numbers(int, shape, "--shape"),
     )
 
@@ -84,10 +89,3 @@ def _numbers(kind: Callable[[str], Number], text: str | None, flag: str) -> list
         return [kind(part) for part in re.split(r"[,x\s]+", text.strip("[]() "))]
     except ValueError:
         raise typer.BadParameter(f"{text!r} is not numbers with commas between", param_hint=flag) from None
-
-
-def _class_names(text: str | None) -> list[str] | None:
-    if text is None:
-        return None
-    names = text.split(",") if "," in text else Path(text).read_text(encoding="utf-8-sig").splitlines()
-    return [name.strip() for name in names if name.strip()]

@@ -19,8 +19,14 @@ TrustCode = Annotated[
     bool,
     typer.Option("--trust-code", envvar="INSTANTFORGET_TRUST_CODE", help="Run the model code in the bundle."),
 ]
-ENGINE_HELP = "auto, openvino, openvino-float32, cuda, cuda-jpeg or eager."
+ENGINE_HELP = "auto, openvino, openvino-float32, cuda or eager."
 Engine = Annotated[str, typer.Option(envvar="INSTANTFORGET_ENGINE", help=ENGINE_HELP)]
+Threads = Annotated[
+    int | None,
+    typer.Option(
+        min=1, envvar="INSTANTFORGET_THREADS", help="Cores to use; all that the quota allows if unset."
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Url = Annotated[str, typer.Option(envvar="INSTANTFORGET_URL", help="The running server.")]
 State = Annotated[

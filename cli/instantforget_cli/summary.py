@@ -87,10 +87,9 @@ def _suspects(manifest: "Manifest") -> Iterator[tuple[str, str]]:
 
 
 def _rehearsals(report: "CalibrationReport") -> Iterator[tuple[str, str]]:
-    for title, harmless in ("Flagged under drift", True), ("Flagged under tampering", False):
-        if tried := [rehearsal for rehearsal in report.rehearsals if rehearsal.harmless == harmless]:
-            rates = ", ".join(f"{each.change} {percent(each.flagged / each.images)}" for each in tried)
-            yield title, f"{rates} (of {tried[0].images} held-out images)"
+    if tried := [rehearsal for rehearsal in report.rehearsals if rehearsal.harmless]:
+        rates = ", ".join(f"{each.change} {percent(each.flagged / each.images)}" for each in tried)
+        yield "Flagged under drift", f"{rates} (of {tried[0].images} held-out images)"
 
 
 def _images(report: "CalibrationReport") -> str:

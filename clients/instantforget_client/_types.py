@@ -69,6 +69,8 @@ class Model:
     engine: str
     ready: bool
     class_names: list[str]
+    fpr: float | None = None
+    """That of a stream which sets none."""
 
 
 @dataclass(frozen=True)

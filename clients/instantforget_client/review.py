@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
+from urllib.parse import quote
 
 from instantforget_client._clients import Client
 from instantforget_client._errors import ClientError, RequestRefused
@@ -34,7 +35,7 @@ def all_quarantined(client: Client, *, stream: str | None = None) -> Iterator[Fl
 def export_quarantine(
     client: Client, folder: Path, *, stream: str | None = None, model: str | None = None
 ) -> int:
-    """Writes one model's flagged inputs as class folders, and their scores. Returns how many.
+    """Writes one model's kept inputs as class folders, and their scores. Returns how many.
 
     Nobody knows their true classes yet, so each is filed under the answer that it was given.
     """
@@ -44,15 +45,12 @@ def export_quarantine(
         raise ClientError(f"no such model; the server has {', '.join(served)}")
     if folder.exists() and any(folder.iterdir()):
         raise ClientError(f"{folder} is not empty; an export would mix with what is there")
-    names = served[model].class_names
-    # Names come from the bundle. Unless all make distinct, harmless folders, indices stand in.
-    by_name = all(map(FOLDER_NAME.fullmatch, names)) and len({name.casefold() for name in names}) == len(
-        names
-    )
     entries = [entry for entry in all_quarantined(client, stream=stream) if entry.model == model]
+    folders = _class_folders({_answer(entry) for entry in entries}, served[model].class_names)
     folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o700)  # These are callers' pictures.
     exported = 0
-    with (folder / SCORES_FILE).open("w") as scores:
+    with _private(folder / SCORES_FILE).open("w") as scores:
         for entry in entries:
             try:
                 content = client.quarantined_file(entry.number)
@@ -60,10 +58,36 @@ def export_quarantine(
                 if refusal.code == "not_found":  # newer inputs have pushed it out since the listing
                     continue
                 raise
-            label = entry.original_label if entry.label is None else entry.label
-            file = Path(names[label] if by_name else str(label), f"{entry.number:06}{SUFFIXES[content[:2]]}")
-            (folder / file.parent).mkdir(exist_ok=True)
-            (folder / file).write_bytes(content)
+            file = Path(folders[_answer(entry)], f"{entry.number:06}{SUFFIXES[content[:2]]}")
+            (folder / file.parent).mkdir(0o700, exist_ok=True)
+            _private(folder / file).write_bytes(content)
             print(json.dumps({"path": file.as_posix(), **asdict(entry)}), file=scores)
             exported += 1
     return exported
+
+
+def _answer(entry: FlaggedInput) -> tuple[int, str]:
+    """As the bundle that was then being served numbered and named it."""
+    if entry.label is None or entry.class_name is None:
+        return entry.original_label, entry.original_class
+    return entry.label, entry.class_name
+
+
+def _class_folders(answers: set[tuple[int, str]], served: list[str]) -> dict[tuple[int, str], str]:
+    """Names come from bundles. Unless all make distinct, harmless folders, today's indices stand in."""
+    names = {*served, *(name for _, name in answers)}
+    is_distinct = len({name.casefold() for name in served}) == len(served)
+    if is_distinct and all(map(FOLDER_NAME.fullmatch, names)):
+        return {answer: answer[1] for answer in answers}
+
+    def index_of(label: int, name: str) -> str:
+        if name not in served:
+            return f"earlier-{quote(name, safe='')[:200]}"
+        return str(label if served[label : label + 1] == [name] else served.index(name))
+
+    return {answer: index_of(*answer) for answer in answers}
+
+
+def _private(file: Path) -> Path:
+    file.touch(0o600)
+    return file

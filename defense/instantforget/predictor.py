@@ -1,7 +1,6 @@
 """A bundle on an engine: images in, answers out. The CLI, `evaluate` and the server all go through it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from io import IOBase
@@ -19,10 +18,8 @@ from instantforget.engines import Engine, Program
 from instantforget.engines.cache import CacheEntry
 from instantforget.engines.choice import float32_twin
 from instantforget.engines.close_calls import SecondLook, lead_error, safe_lead
-from instantforget.engines.device_jpeg import DeviceJpeg
 from instantforget.engines.eager import EagerEngine
-from instantforget.images import DEFAULT_MAX_PIXELS, Source
-from instantforget.images.files import Spend
+from instantforget.images import Source
 from instantforget.witnesses import Promise, Scoring, Witnesses
 
 
@@ -105,15 +102,10 @@ class Predictor:
         if (lead := self._safe_lead) and not isinstance(self.engine, EagerEngine):
             exact = assessor.start(float32_twin(engine), check, threads=threads, lanes=lanes, batches=False)
             self.engine = SecondLook(self.engine, exact, lead)
-        self._jpeg = DeviceJpeg(self.preprocessing, "cuda", self._compare) if engine == "cuda-jpeg" else None
         self._panel = None
         if bundle.manifest.has_panel:
             panel = program("panel", lambda: bundle.guard.panel)
             self._panel = panel.start(engine, panel.check_against_eager, threads=threads)
-
-    def _compare(self, batch: NDArray[Any], usual: NDArray[Any]) -> None:
-        scoring = Scoring(self.engine, self.bundle.decider.benefit)
-        self._promise.check(scoring(batch), scoring(usual))
 
     def _check(self, program: Program, engine: Engine) -> None:
         promise, benefit = self._promise, self.bundle.decider.benefit
@@ -131,32 +123,11 @@ class Predictor:
     ) -> list[Prediction]:
         """Answers files, bytes, PIL images or arrays, in order. An array may hold a batch."""
         several = [sources] if _is_one_source(sources) else sources
-        inputs = (row for source in several for row in self.prepare_all(source))  # type: ignore[union-attr,arg-type]
+        inputs = (row for source in several for row in self.preprocessing.prepare_all(source))  # type: ignore[union-attr,arg-type]
         predictions: list[Prediction] = []
         while batch := list(islice(inputs, batch_size)):
             predictions += self.answer(np.stack(batch), policy)
         return predictions
-
-    def prepare_all(
-        self,
-        source: Source,
-        *,
-        max_pixels: int = DEFAULT_MAX_PIXELS,
-        max_inputs: int | None = None,
-        spend: Spend | None = None,
-    ) -> list[NDArray[Any]]:
-        """`Preprocessing.prepare_all`, except that the `cuda-jpeg` engine takes the files that suit it."""
-        if self._jpeg and isinstance(source, bytes) and (max_inputs is None or max_inputs > 0):
-            pixels = self._jpeg.pixels(source)
-            if pixels and pixels <= max_pixels:
-                if spend:
-                    spend(pixels)
-                    spend = None
-                with suppress(RuntimeError):  # The ordinary decoder reads it, or says what is wrong.
-                    return [self._jpeg.prepare(source)]
-        return self.preprocessing.prepare_all(
-            source, max_pixels=max_pixels, max_inputs=max_inputs, spend=spend
-        )
 
     def answer(self, batch: NDArray[Any], policy: Policy = ENFORCE) -> list[Prediction]:
         """Answers stacked prepared inputs: `screen`, then `refer` for the doubtful rows."""

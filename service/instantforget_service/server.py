@@ -4,10 +4,13 @@ import gc
 import ipaddress
 import json
 import logging
+import multiprocessing
 import os
+import signal
 import socket
 import sys
 import tempfile
+import threading
 import time
 from contextlib import nullcontext
 from pathlib import Path
@@ -20,13 +23,16 @@ from uvicorn.supervisors import Multiprocess
 
 from instantforget import InstantForgetError
 from instantforget.bundle import read_manifest
+from instantforget.engines.hardware import use_threads
 from instantforget_service.app import create_app
 from instantforget_service.errors import ConfigurationError
+from instantforget_service.http.protocol import LimitedHeaders
 from instantforget_service.logs import configure_logs
 from instantforget_service.metrics.scrape import MULTIPROCESS_FOLDER
 from instantforget_service.serving.engine_process import engine_process
 from instantforget_service.serving.pool import return_memory
 from instantforget_service.settings import Settings
+from instantforget_service.state.folder import occupying
 
 WORKER_SETTINGS = "INSTANTFORGET_WORKER_SETTINGS"
 RESTART_PAUSE_SECONDS = 5
@@ -38,15 +44,15 @@ def serve(settings: Settings) -> None:
     """Returns after SIGTERM or SIGINT, once the requests under way are answered."""
     configure_logs(settings.log_level)
     check_exposure(settings)
-    if settings.workers == 1:
-        uvicorn.Server(_config(_long_lived_app(settings), settings)).run()
-    else:
-        _run_workers(settings)
+    is_chosen = "state" in settings.model_fields_set
+    with nullcontext() if "://" in settings.state else occupying(Path(settings.state), may_share=is_chosen):
+        if settings.workers == 1:
+            uvicorn.Server(_config(_long_lived_app(settings), settings)).run()
+        else:
+            _run_workers(settings)
 
 
 def _run_workers(settings: Settings) -> None:
-    if settings.shared_engine and settings.engine == "cuda-jpeg":
-        raise ConfigurationError("with --shared-engine the workers decode on the CPU; use --engine cuda")
     for bundle in settings.bundles:
         read_manifest(bundle)  # to refuse a bad one once, and before the port opens
     with tempfile.TemporaryDirectory(prefix="instantforget-metrics-") as metrics_folder:
@@ -66,6 +72,7 @@ def _run_workers(settings: Settings) -> None:
 def worker_app() -> FastAPI:
     settings = Settings(**json.loads(os.environ[WORKER_SETTINGS]))
     configure_logs(settings.log_level)
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
     has_served = Path(os.environ[MULTIPROCESS_FOLDER], "served")
     try:
         app = _long_lived_app(settings)
@@ -78,6 +85,17 @@ def worker_app() -> FastAPI:
         sys.exit(1)
     has_served.touch()
     return app
+
+
+def _end_with_the_parent() -> None:
+    """One that is killed cannot stop its workers, which would keep the port and miss every reload."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        _stop()
+
+
+def _stop() -> None:
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def check_exposure(settings: Settings) -> None:
@@ -98,8 +116,9 @@ def _long_lived_app(settings: Settings) -> FastAPI:
     # Otherwise every full collection walks all of torch's objects, while requests wait. The models come
     # after, because a frozen one could never be freed.
     gc.freeze()
-    torch.set_num_threads(min(torch.get_num_threads(), settings.cores))
+    use_threads(settings.cores if settings.threads else min(torch.get_num_threads(), settings.cores))
     app = create_app(settings)
+    app.state.service.models.on_lost_gpu = _stop
     return_memory()
     return app
 
@@ -115,6 +134,7 @@ def _config(app: FastAPI | str, settings: Settings) -> uvicorn.Config:
         log_level=settings.log_level,
         access_log=False,
         server_header=False,
+        http=LimitedHeaders,
         ws="none",
         lifespan="on",
         # The history records callers' addresses, which a header must not be able to set.

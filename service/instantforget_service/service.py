@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +15,11 @@ from instantforget_service.errors import ConfigurationError
 from instantforget_service.metrics import Metrics
 from instantforget_service.quarantine import FlaggedInput, Quarantine
 from instantforget_service.receipts import Receipt, Receipts
+from instantforget_service.serving.decoders import Decoder
 from instantforget_service.serving.follower import ReloadFollower
 from instantforget_service.serving.model import ServedModel
 from instantforget_service.serving.pool import ModelPool
-from instantforget_service.serving.uploads import Decoded, Decoder, Upload
+from instantforget_service.serving.uploads import Decoded, Upload
 from instantforget_service.settings import Settings
 from instantforget_service.state.changes import POLL_SECONDS, Change, SharedState
 from instantforget_service.state.folder import ensure_token, private_folder
@@ -61,7 +62,7 @@ class Service:
             settings.quarantine, settings.quarantine_bytes, self.metrics.quarantine_dropped
         )
         self.audits = settings.audit_data and AuditQueue(settings.audit_data, settings)
-        self.models = ModelPool(settings, self.metrics)
+        self.models = ModelPool(settings, self.metrics, self.state)
         self._follower = ReloadFollower(self.models, self.state)
         # Until the store answers, nobody knows which streams hide their scores from key holders.
         self._unconfigured = {True: Stream(), False: Stream(withhold=settings.keys is not None)}
@@ -95,14 +96,19 @@ class Service:
             await asyncio.sleep(2.5 * POLL_SECONDS)
 
     async def predict(
-        self, uploads: Iterable[Upload], *, model_name: str | None, stream_name: str, request_id: str
+        self,
+        uploads: Iterable[Upload],
+        *,
+        model_name: str | None,
+        stream_name: str,
+        request_id: str,
+        departure: Callable[[], Awaitable[None]],
     ) -> Answered:
         model = self.models.get(model_name)
         model.reserve(reserved := 1)
         model.requests += 1
         try:
-            predictor = model.predictor
-            decoded = await self._decoder.decode(uploads, predictor.preprocessing, predictor.prepare_all)
+            decoded = await self._decoder.decode(uploads, model.predictor.preprocessing, departure)
             if len(decoded) > 1:
                 model.release(reserved)
                 reserved = 0

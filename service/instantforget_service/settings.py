@@ -2,10 +2,10 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-import joblib
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from instantforget.engines.hardware import usable_cores
 from instantforget.images import DEFAULT_MAX_PIXELS
 from instantforget_service.state.folder import DEFAULT_STATE
 
@@ -25,6 +25,8 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     workers: int = Field(1, ge=1)
+    threads: int | None = Field(None, ge=1)
+    """For all workers together. By default, the cores that the container's quota allows."""
     shared_engine: bool = False
     """With several workers, run the models in one further process instead of in each."""
     state: str = Field(DEFAULT_STATE, repr=False)
@@ -63,8 +65,8 @@ class Settings(BaseSettings):
 
     @property
     def cores(self) -> int:
-        """One worker's share of those that the affinity mask and the container's quota allow."""
-        return max(1, int(joblib.cpu_count(only_physical_cores=True)) // self.workers)
+        """One worker's share."""
+        return max(1, (self.threads or usable_cores()) // self.workers)
 
     @property
     def audit_folder(self) -> Path:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from instantforget import Bundle
 from instantforget_cli import main
 from instantforget_client import Client
 
@@ -130,3 +131,17 @@ def test_calibrating_from_an_earlier_bundle_upgrades_it_in_place(run, demo, tmp_
     assert [len(each["referees"]) for each in (before, after)] == [0, 1]
     assert re.search(r"Exposure +\d+\.\d% for the mean target class", summary)
     assert "either --model or --from" in run("calibrate", "--data", "any", "--out", "any", fails=True)
+
+
+def test_calibrating_into_a_bundle_keeps_its_class_names_or_says_that_they_go(
+    run, calibrate, tmp_path, caplog
+):
+    def names():
+        return json.loads(run("inspect", tmp_path / "my bundle", "--json"))["class_names"]
+
+    calibrate("--method", "paper", "--class-names", ",".join("abcdefghij"))
+    calibrate("--method", "paper")
+    assert names() == list("abcdefghij")
+
+    Bundle.load(Path(__file__).parents[1] / "stored/v3/paper").save(tmp_path / "my bundle")
+    assert "answers with numbers" in caplog.text

@@ -129,7 +129,7 @@ def test_duplicates_share_a_fingerprint(tmp_path):
 
 def test_a_set_with_nothing_readable_is_an_error(tmp_path):
     (tmp_path / "a.png").write_text("<html>")
-    with pytest.raises(DataError, match=r"None of the 1 image.*a.png: not a readable"):
+    with pytest.raises(DataError, match=r"None of the 1 image.*a.png: its format is HTML, not a readable"):
         contents(opened(tmp_path))
 
 

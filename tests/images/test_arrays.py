@@ -139,7 +139,6 @@ def test_preprocessing_survives_json(preprocessing):
         {"size": (8, 8), "std": (0,)},
         {"size": (8, 8), "mean": (float("nan"),)},
         {"size": (8, 8), "mean": (0, 0)},
-        {"size": (8, 8), "resize": 7},
         {"size": (10**6, 8)},
     ],
 )

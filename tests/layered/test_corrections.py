@@ -5,6 +5,7 @@ import torch
 from instantforget import Bundle, Predictor
 from instantforget.errors import CalibrationRefused
 from instantforget_calibration import calibrate
+from instantforget_calibration.rehearsal import HARMLESS
 
 
 def stack(pairs):
@@ -83,9 +84,17 @@ def test_the_serving_engine_keeps_the_flags(bundle, digits):
     assert np.mean([a.label == b.label for a, b in zip(eager, compiled, strict=True)]) >= 0.98
 
 
-def test_the_rehearsal_tells_drift_from_tampering(bundle):
-    rates = {each.change: each.flagged / each.images for each in bundle.manifest.report.rehearsals}
+def test_the_rehearsal_tells_a_harmless_change_from_one_that_sets_the_backdoor_off(
+    classifier, small_set, monkeypatch
+):
+    def with_white_corner(image, _):
+        (image := image.copy()).paste("white", (0, 0, 5, 5))
+        return image
 
-    assert [each.harmless for each in bundle.manifest.report.rehearsals] == [True] * 4 + [False] * 2
+    monkeypatch.setitem(HARMLESS, "corner", with_white_corner)
+
+    rehearsals = calibrate(classifier, small_set, referee="none").manifest.report.rehearsals
+
+    rates = {each.change: each.flagged / each.images for each in rehearsals}
     assert rates["JPEG quality 75"] < 0.1
-    assert rates["20% noise overlay"] > 0.5
+    assert rates["corner"] > 0.9

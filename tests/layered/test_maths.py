@@ -101,7 +101,8 @@ def test_strangeness_is_what_a_regression_on_oddity_leaves_and_extreme_oddity_ex
     far[:, 3] += 2 * far[:, 0] - excitement[:, 1]
     clean = Measures(far, far, far, excitement)
     oddity = torch.cat([far[:, :1], excitement], 1)
-    left = far[:, 2:].numpy() - LinearRegression().fit(oddity, far[:, 2:]).predict(oddity)
+    within = np.clip(oddity.numpy(), *np.quantile(oddity, [0.005, 0.995], 0))
+    left = far[:, 2:].numpy() - LinearRegression().fit(oddity, far[:, 2:]).predict(within)
     median, upper = np.quantile(left, [0.5, 0.95], 0)
 
     strangeness = Strangeness.fit(clean)

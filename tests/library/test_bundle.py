@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -26,7 +27,7 @@ def test_a_saved_bundle_gives_the_same_answers(demo, tmp_path):
     assert all(
         torch.equal(weights[name], value) for name, value in first.classifier.module.state_dict().items()
     )
-    assert len({file.stat().st_mode for file in (tmp_path / "again").iterdir()}) == 1
+    assert len({file.stat().st_mode for file in (tmp_path / "again").rglob("*.*")}) == 1
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "calibration.safetensors", "manifest.json"])
@@ -61,7 +62,7 @@ def test_a_failed_write_leaves_the_earlier_bundle_and_nothing_else(demo, folder,
         raise OSError("No space left on device")
 
     monkeypatch.setattr("instantforget.bundle.bundle.save_file", full_disk)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(BundleError, match="No space"):
         Bundle.load(demo.bundle).save(folder)
 
     assert Bundle.load(folder).digest == earlier
@@ -100,3 +101,20 @@ def test_recalibrating_keeps_the_folder_private_and_ignores_a_file_manager_s_lit
     Bundle.load(demo.bundle).save(folder)
 
     assert folder.stat().st_mode & 0o777 == 0o700
+
+
+def test_the_folder_is_never_missing_and_a_killed_writer_s_drafts_are_cleared(demo, folder, monkeypatch):
+    for leftover in ".bundle.new", ".bundle.0123abcd.new":
+        (folder.parent / leftover).mkdir()
+        (folder.parent / leftover / "model.safetensors").touch()
+    monkeypatch.setattr(Path, "rename", lambda *_: pytest.fail("two renames leave a gap between them"))
+
+    Bundle.load(demo.bundle).save(folder)
+
+    assert Bundle.load(folder).manifest.method.name == "layered"
+    assert list(folder.parent.iterdir()) == [folder]
+
+
+def test_a_full_disk_is_an_error_that_says_so(demo, folder, full_disk):
+    with pytest.raises(BundleError, match="No space left"):
+        Bundle.load(demo.bundle).save(full_disk.folder / "bundle")

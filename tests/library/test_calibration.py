@@ -70,11 +70,9 @@ def test_duplicates_and_unreadable_files_are_left_out_and_counted(classifier, im
 
 
 def test_auto_compiles_only_a_job_that_repays_it(classifier):
-    assert suitable_engine("auto", [classifier], 800) == "eager"
-    assert suitable_engine("auto", [classifier], 100_000) == (
-        "eager" if torch.cuda.is_available() else "auto"
-    )
-    assert suitable_engine("openvino", [classifier], 800) == "openvino"
+    assert suitable_engine("auto", classifier, 800) == "eager"
+    assert suitable_engine("auto", classifier, 100_000) == ("eager" if torch.cuda.is_available() else "auto")
+    assert suitable_engine("openvino", classifier, 800) == "openvino"
 
 
 def test_too_few_images_are_refused_with_the_number_needed(classifier, images):

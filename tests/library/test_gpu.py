@@ -2,27 +2,24 @@
 
 import copy
 import gc
-import io
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from instantforget import Bundle, Predictor
-from instantforget.engines import device_jpeg, probe_inputs, start_engine
-from instantforget.engines.device_jpeg import DeviceJpeg
+from instantforget.engines import cuda, probe_inputs, start_engine
+from instantforget.engines.hardware import best_device
 from instantforget.engines.replay import Recording, ReplayEngine
-from instantforget.errors import EngineError, InputError, InputTooLarge
+from instantforget.errors import EngineError
 from instantforget.images import Preprocessing
 
 VECTORS = Preprocessing(shape=(4,))
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-pytestmark = pytest.mark.filterwarnings("ignore:The image decoding:DeprecationWarning")
 
 
 class Processor:
@@ -96,7 +93,7 @@ def test_the_gates_and_corrections_never_wait_for_the_device(demo, paper_bundle)
         inputs = torch.from_numpy(probe_inputs(preprocessing, 3)).to("meta")
 
         with OnTheDeviceAlone():
-            score = pipeline(inputs).score
+            score = pipeline(inputs)[1]
 
         assert score.shape == (3,)
         with pytest.raises(RuntimeError):
@@ -121,67 +118,54 @@ def test_a_model_s_graphs_outlive_a_replaced_model_s(demo):
     assert [each.score for each in new.predict(files)] == pytest.approx([e.score for e in expected], abs=0.05)
 
 
-def photograph(size=(300, 411), mode="RGB", **options):
-    image = Image.fromarray(probe_inputs(Preprocessing(size=size), 1)[0]).convert(mode)
-    image.save(file := io.BytesIO(), "JPEG", **options)
-    return file.getvalue()
+def test_a_model_that_copies_from_the_host_is_not_recorded():
+    gpu = Processor()
+    gpu.name = "meta"
+    for step in (
+        lambda rows: [rows[:, torch.arange(4).flip(0)]],
+        lambda rows: [rows + torch.ones(4).to(rows.device)],
+        lambda rows: [rows + torch.tensor([1, 2, 3, 4], device=rows.device)],
+    ):
+        with pytest.raises(EngineError, match="copies data from the host"):
+            ReplayEngine(step, VECTORS, gpu, description="")
+    assert not gpu.outputs
 
 
-@pytest.fixture(autouse=True)
-def few_trials(monkeypatch):
-    monkeypatch.setattr(device_jpeg, "TRIALS", 1)
+class Viewing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolution = nn.Conv2d(3, 4, 3)
+
+    def forward(self, inputs):
+        return (self.convolution(inputs).view(len(inputs), -1),)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-@pytest.mark.parametrize("options", [{}, {"resize": 73, "interpolation": "bicubic"}, {"resize": (70, 90)}])
-def test_the_device_prepares_a_photograph_as_pillow_does(device, options):
-    preprocessing, file = Preprocessing(size=(64, 48), **options), photograph(subsampling=0)
+def test_a_model_that_calls_view_still_gets_graphs(monkeypatch):
+    monkeypatch.setattr(cuda, "_on_gpu", copy.deepcopy)
+    monkeypatch.setattr(cuda, "CudaDevice", Processor)
+    monkeypatch.setattr(nn.Module, "half", lambda layer: layer)
 
-    ours = DeviceJpeg(preprocessing, device, lambda *_: None).prepare(file)
-
-    assert np.abs(ours.astype(int) - preprocessing.prepare(file)).mean() < (0.02 if device == "cpu" else 0.5)
+    assert "graphs" in start_engine(Viewing(), Preprocessing(size=(8, 8)), "cuda").description
 
 
-def test_a_decoder_that_enlarges_colours_roughly_gets_only_files_with_whole_colours(monkeypatch):
-    def rough(data, *_):
-        image = Image.open(io.BytesIO(data.numpy()))
-        is_whole = image.layer[0][1] == 1
-        brightness, *colours = image.convert("YCbCr").split()
-        colours = [each.reduce(2).resize(image.size, Image.Resampling.NEAREST) for each in colours]
-        image = image if is_whole else Image.merge("YCbCr", (brightness, *colours)).convert("RGB")
-        return torch.tensor(np.asarray(image)).permute(2, 0, 1)
-
-    monkeypatch.setattr("torchvision.io.decode_jpeg", rough)
-
-    decoder = DeviceJpeg(Preprocessing(size=(224, 224), resize=256), "cpu", lambda *_: None)
-
-    assert decoder.pixels(photograph(subsampling=0)) == 300 * 411
-    assert decoder.pixels(photograph(subsampling=2)) is None
+@pytest.fixture
+def listed_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    best_device.cache_clear()
+    yield
+    best_device.cache_clear()
 
 
-def test_a_decoder_that_changes_the_answers_is_refused():
-    def differ(*_):
-        raise EngineError("other scores")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a working GPU")
+def test_a_gpu_that_is_listed_but_unusable_is_passed_over(listed_gpu, caplog):
+    assert "cpu" in start_engine(Doubling(), VECTORS, "auto").description
+    assert "The GPU is not used" in caplog.text
+    with pytest.raises(EngineError, match="no CUDA device that it can use"):
+        start_engine(Doubling(), VECTORS, "cuda")
 
-    with pytest.raises(EngineError, match=r"--engine cuda\): other scores"):
-        DeviceJpeg(Preprocessing(size=(32, 32)), "cpu", differ)
 
+def test_tf32_is_off_before_any_engine_starts(listed_gpu, monkeypatch):
+    monkeypatch.setattr(torch, "ones", lambda *_, **__: torch.zeros(1))
 
-def test_unusual_files_and_limits_are_left_to_the_ordinary_decoder(demo, monkeypatch):
-    predictor, file = Predictor(Bundle.load(demo.bundle), engine="eager"), photograph()
-    predictor._jpeg = decoder = DeviceJpeg(Preprocessing(size=(32, 32)), "cpu", lambda *_: None)
-    (turned := Image.Exif())[0x0112] = 6
-    unusual = [{"exif": turned}, {"progressive": True}, {"mode": "CMYK"}, {"mode": "L"}, {"size": (20, 20)}]
-    spent = []
-
-    assert [decoder.pixels(photograph(**options)) for options in unusual] == [None] * 5
-    assert np.array_equal(predictor.prepare_all(file, spend=spent.append), [decoder.prepare(file)])
-    with pytest.raises(InputError, match="cut short"):
-        predictor.prepare_all(file[:2000])
-    with pytest.raises(InputTooLarge):
-        predictor.prepare_all(file, max_pixels=1000)
-    monkeypatch.setattr(decoder, "_fit", lambda picture: picture.view(7, 7))
-    assert np.array_equal(
-        predictor.prepare_all(file, spend=spent.append), predictor.preprocessing.prepare_all(file)
-    )
-    assert spent == [300 * 411] * 2
+    assert (best_device(), torch.backends.cudnn.allow_tf32) == ("cuda", False)

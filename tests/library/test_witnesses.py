@@ -12,7 +12,7 @@ from instantforget.conformal import CleanScores, exact_bound
 from instantforget.engines import openvino, probe_inputs
 from instantforget.engines.eager import EagerEngine
 from instantforget.errors import EngineError
-from instantforget.witnesses import CANDIDATES, Promise, Witnesses
+from instantforget.witnesses import CANDIDATES, Promise, Scoring, Witnesses
 from instantforget.witnesses import Testimony as Said
 from instantforget_calibration import calibrate
 
@@ -127,15 +127,21 @@ def test_a_model_that_behaves_otherwise_on_this_machine_is_refused_on_every_engi
         Predictor(changed, engine="eager")
 
 
-def test_calibration_does_not_set_the_threshold_on_a_skewed_engine(bundle, demo, skewed_bfloat16):
-    again = calibrate(bundle.classifier, demo.bundle.parent / "calibration", engine="openvino")
+def test_calibration_does_not_set_the_threshold_on_a_skewed_engine(classifier, digits, skewed_bfloat16):
+    bundle, again = (
+        calibrate(classifier, digits["calibration"], referee="none", engine=name)
+        for name in ("eager", "openvino")
+    )
 
     assert again.manifest.report.tau == pytest.approx(bundle.manifest.report.tau, abs=0.05)
     assert again.manifest.report.images == bundle.manifest.report.images
 
 
 def test_an_engine_may_match_either_trusted_one(bundle):
-    engine, promise = Predictor(bundle, engine="eager").engine, normal_promise()
+    engine, promise = (
+        Scoring(Predictor(bundle, engine="eager").engine, bundle.decider.benefit),
+        normal_promise(),
+    )
 
     def shifted(by):
         return lambda batch: [output + by * (output.dim() == 1) for output in engine(batch)]

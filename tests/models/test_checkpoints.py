@@ -179,14 +179,14 @@ def test_a_checkpoint_that_does_not_fit_is_an_error(change, cause, model, load):
 
 
 def test_a_whole_pickled_model_is_refused_with_the_cure(load):
-    with pytest.raises(ModelError, match=r"whole pickled model.*state_dict\(\)"):
+    with pytest.raises(ModelError, match=r"whole pickled model.*save_model"):
         load(torch.nn.Linear(2, 2))
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_torchscript_is_refused_with_the_cure(model, tmp_path):
     torch.jit.trace(model, INPUTS).save(tmp_path / "traced.pt")
-    with pytest.raises(ModelError, match=r"TorchScript.*state_dict\(\)"):
+    with pytest.raises(ModelError, match=r"TorchScript.*save_model"):
         load_classifier(f"{NETS}:Net", weights=tmp_path / "traced.pt", **PLAIN)
 
 

@@ -1,4 +1,5 @@
 from benchmarks.chaos import KINDS, run_chaos
+from benchmarks.siege import MOST_BYTES, run_siege
 
 
 def test_a_short_chaos_run(demo, tmp_path):
@@ -10,3 +11,13 @@ def test_a_short_chaos_run(demo, tmp_path):
     assert result.statuses[200] > 4000
     assert result.counted["corrected", "guarded"] > 100
     assert result.memory_growth <= 0.05
+
+
+def test_a_short_siege(demo, tmp_path):
+    siege = run_siege(demo, tmp_path, 4)
+
+    expected = {("good", 200), ("tiles", 413), ("scans", 413), ("headers", "closed")}
+    assert siege.statuses.keys() - {("canvas", 200)} == expected
+    assert siege.peak_bytes <= MOST_BYTES
+    assert len(siege.acknowledged) >= 3
+    assert siege.lost == 0

@@ -10,7 +10,7 @@ from PIL import Image, PngImagePlugin
 
 from instantforget.images import Preprocessing
 from instantforget_service.errors import TooLarge
-from instantforget_service.serving.uploads import LIGHT_BYTES, Decoder
+from instantforget_service.serving.decoders import LIGHT_BYTES, Decoder
 from instantforget_service.settings import Settings
 
 
@@ -30,7 +30,7 @@ def decode(uploads, side=32, **settings):
     decoder = Decoder(Settings(bundles=["unused"], **settings))
     steps = Preprocessing(size=(side, side))
     try:
-        return asyncio.run(decoder.decode(uploads, steps, steps.prepare_all))
+        return asyncio.run(decoder.decode(uploads, steps, asyncio.Event().wait))
     finally:
         decoder.close()
 

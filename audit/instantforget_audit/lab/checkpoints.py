@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import torch
 from safetensors.torch import load_file, save_file
 
+from instantforget.engines.hardware import best_device
 from instantforget.models import Classifier
 from instantforget_audit.lab.attacks import Attack
 from instantforget_audit.lab.data import DataSet
@@ -32,7 +32,7 @@ def train_into(
             *data.train,
             start or untrained(recipe, data.preprocessing, len(data.class_names)),
             attack=attack,
-            device="cuda" if torch.cuda.is_available() else "cpu",
+            device=best_device(),
             checkpoint=folder / UNFINISHED,
             on_step=on_step,
         )

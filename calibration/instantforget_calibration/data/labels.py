@@ -67,10 +67,12 @@ def match_labels(listing: Listing, class_names: Sequence[str] | None, num_classe
     index = _by_name(distinct, names) if names else {}
     numbers = {label: number for label in distinct if (number := _whole_number(label)) is not None}
     words = [label for label in distinct if label not in numbers and str(label).casefold() not in _MISSING]
+    if names and (named := _numbers_as_names(numbers, names, listing, given)):
+        index = dict.fromkeys(set(distinct) - set(words), UNLABELLED) | named | index
     if len(index) < len(distinct) and numbers and not words:
         _check_range(numbers, num_classes, "the model")
         index = dict.fromkeys(distinct, UNLABELLED) | numbers
-    elif len(index) < len(distinct) and len(numbers) > len(words):
+    elif len(index) < len(distinct) and len(numbers) > len(words) and not numbers.keys() <= index.keys():
         raise DataError(
             f"The labels are class indices, except {_some(words)} (first: "
             f"{listing.name(given.index(words[0]))}). Correct those; or, if all are names, list them with "
@@ -93,6 +95,27 @@ def match_labels(listing: Listing, class_names: Sequence[str] | None, num_classe
         )
     return Matched(
         np.array([UNLABELLED if label is None else index[label] for label in given], np.int64), names
+    )
+
+
+def _numbers_as_names(
+    numbers: dict[int | str, int], names: Sequence[str], listing: Listing, given: list[int | str | None]
+) -> dict[int | str, int]:
+    """Where the model's names are numbers, "07" and "7.0" are its class "7". Empty for indices."""
+    positions: dict[int | None, int] = {}
+    for position, name in enumerate(names):
+        positions.setdefault(_whole_number(name), position)
+    named = {label: positions[number] for label, number in numbers.items() if number in positions}
+    if not named or not any(isinstance(label, str) for label in numbers):
+        return {}
+    if len(named) == len(numbers):
+        return named
+    if set(numbers.values()) == set(range(len(names))) or all(numbers[each] == named[each] for each in named):
+        return {}
+    stray = next(label for label in numbers if label not in named)
+    raise DataError(
+        f"The model's class names are numbers, and the label {stray!r} is not one of them (first: "
+        f"{listing.name(given.index(stray))}), though others are. Correct it, {_OR_IGNORE}."
     )
 
 

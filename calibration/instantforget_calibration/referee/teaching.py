@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from instantforget.engines.hardware import best_device
 from instantforget.images import Preprocessing
 from instantforget.models import Classifier, ModelRecipe
 from instantforget.models.architectures import build
@@ -28,13 +29,16 @@ MOST_ENLARGEMENT = 3
 LEAST_SCALE = 0.9
 # Of all the pictures shown in teaching: about 40 seconds on two cores.
 MOST_PIXELS = 3e8
+USUAL_PICTURES = 1000
 
 
 @dataclass(frozen=True)
 class Course:
     recipe: ModelRecipe
     side: int
-    most_epochs: int
+    epochs: int
+    most_stretch: float
+    """A small set gets up to so many times the epochs: resisting adversarial patterns takes steps."""
     learning_rate: float
     middle: View
     """The readout also sees this: where things are, which the last layer has pooled away."""
@@ -45,12 +49,13 @@ def _grid(module: str) -> View:
 
 
 FINE_TUNING = Course(
-    ModelRecipe(source="timm", name=pretrained.ARCHITECTURE), 160, 12, 3.5e-4, _grid("blocks.2")
+    ModelRecipe(source="timm", name=pretrained.ARCHITECTURE), 160, 12, 3, 3.5e-4, _grid("blocks.2")
 )
 FROM_NOTHING = Course(
     ModelRecipe(source="builtin", name="cifar-resnet18", arguments={"width": 16}),
     40,
     24,
+    1,
     5e-3,
     _grid("layer3"),
 )
@@ -104,7 +109,7 @@ def teach(
     """
     course = course_of(referee)
     present, labels = classes.unique(return_inverse=True)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = best_device()
     student = with_linear_head(referee, features, labels, len(present))
     student = in_fastest_layout(student.to(device), trial_batch(referee.preprocessing).to(device))
     normalise = Viewpoint(Preprocessing(size=referee.preprocessing.size), referee.preprocessing).to(device)
@@ -118,12 +123,13 @@ def teach(
         logits = model(shown.contiguous(memory_format=torch.channels_last))
         return nn.functional.cross_entropy(logits, truth, label_smoothing=SMOOTHING)
 
+    stretch = min(course.most_stretch, max(1, USUAL_PICTURES / len(pictures)))
     train(
         student.requires_grad_(True),
         pictures.to(device),
         labels.to(device),
         objective=objective,
-        epochs=min(course.most_epochs, math.ceil(MOST_PIXELS / pictures[:, 0].numel())),
+        epochs=math.ceil(min(stretch * course.epochs, MOST_PIXELS / pictures[:, 0].numel())),
         batch_size=BATCH_SIZE,
         learning_rate=course.learning_rate,
         seed=secret,

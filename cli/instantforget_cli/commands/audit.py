@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from instantforget_audit import defaults
 from instantforget_cli.model_flags import SPEC_HELP, ModelLoader, with_model_flags
-from instantforget_cli.options import Engine, TrustCode
+from instantforget_cli.options import Engine, Threads, TrustCode
 from instantforget_cli.printing import print_table, progress_bars
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ def audit(
     max_images: Annotated[int, Option(help="A larger set is sampled down to this.")] = defaults.MAX_IMAGES,
     seed: Annotated[int, Option(help="For the split and all training.")] = 0,
     engine: Engine = "auto",
+    threads: Threads = None,
     trust_code: TrustCode = False,
     strip_overlays: Annotated[int, Option(help="detectors: overlays an image.")] = defaults.STRIP_OVERLAYS,
     ted_references: Annotated[int, Option(help="detectors: images stored.")] = defaults.TED_REFERENCES,
@@ -75,9 +76,11 @@ def audit(
         raise typer.BadParameter("it goes with --model", param_hint="--retrain-from")
 
     from instantforget import Bundle
+    from instantforget.engines.hardware import use_threads
     from instantforget_audit import run_audit
     from instantforget_audit.report.tables import not_run, text_tables
 
+    use_threads(threads)
     subject = Bundle.load(bundle, trust_code=trust_code) if bundle else load_model(model)
     start = load_model(model, weights=retrain_from).module if retrain_from else None
     with progress_bars() as progress:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from instantforget_cli.options import AsJson, BundlePath, Engine, TrustCode
+from instantforget_cli.options import AsJson, BundlePath, Engine, Threads, TrustCode
 from instantforget_cli.printing import percent, print_json, print_table, progress_bars
 from instantforget_cli.summary import print_summary
 
@@ -41,12 +41,15 @@ def predict(
     as_json: AsJson = False,
     trust_code: TrustCode = False,
     engine: Engine = "eager",
+    threads: Threads = None,
 ) -> None:
     """Classify images with the defence on. Exits with 1 if any could not be read."""
     from instantforget import Bundle, Predictor
+    from instantforget.engines.hardware import use_threads
     from instantforget_calibration.files import predict_files
 
-    predictor = Predictor(Bundle.load(bundle, trust_code=trust_code), engine=engine)
+    use_threads(threads)
+    predictor = Predictor(Bundle.load(bundle, trust_code=trust_code), engine=engine, threads=threads)
     answers, unreadable = predict_files(predictor, paths)
     if as_json:
         print_json([{"path": name, **prediction.as_dict()} for name, prediction in answers])
@@ -82,11 +85,14 @@ def evaluate(
     as_json: AsJson = False,
     trust_code: TrustCode = False,
     engine: Engine = "eager",
+    threads: Threads = None,
 ) -> None:
     """Measure accuracy and attack success, with the defence off and on."""
     import instantforget_calibration
     from instantforget import Bundle
+    from instantforget.engines.hardware import use_threads
 
+    use_threads(threads)
     opened = Bundle.load(bundle, trust_code=trust_code)
     with progress_bars() as progress:
         evaluation = instantforget_calibration.evaluate(

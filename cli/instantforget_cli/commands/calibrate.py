@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import BadParameter, Option
 
 from instantforget_cli.model_flags import SPEC_HELP, ModelLoader, with_model_flags
-from instantforget_cli.options import Engine, TrustCode
+from instantforget_cli.options import Engine, Threads, TrustCode
 from instantforget_cli.printing import progress_bars
 from instantforget_cli.summary import print_summary
 
@@ -51,6 +51,7 @@ def calibrate(
     ] = None,
     seed: Annotated[int, Option(min=0, help="For the split, and the referee's random draws.")] = 0,
     engine: Engine = "auto",
+    threads: Threads = None,
 ) -> None:
     """Fit the defence on clean images, and write a bundle."""
     if (model is None) == (earlier is None):
@@ -59,12 +60,15 @@ def calibrate(
         raise BadParameter("say where to write the bundle", param_hint="--out")
     import instantforget_calibration
     from instantforget.bundle import Bundle, check_destination
+    from instantforget.engines.hardware import use_threads
+    from instantforget_calibration.labels import with_earlier_names
 
+    use_threads(threads)
     check_destination(out)
     if earlier:
         job = partial(instantforget_calibration.recalibrate, Bundle.load(earlier, trust_code=trust_code))
     else:
-        job = partial(instantforget_calibration.calibrate, load_model(model))
+        job = partial(instantforget_calibration.calibrate, with_earlier_names(load_model(model), out))
     chosen = {
         "method": method,
         "target": target,

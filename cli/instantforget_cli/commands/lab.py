@@ -86,8 +86,11 @@ def poison(
 
     recipe = _filled(Recipe, flags)
 
+    from instantforget.engines.hardware import use_threads
     from instantforget_audit.lab import poisoning
     from instantforget_audit.lab.data import DataSource
+
+    use_threads()
 
     with progress_bars() as progress:
         result = poisoning.poison(recipe, _filled(DataSource, flags), out, target=target, progress=progress)

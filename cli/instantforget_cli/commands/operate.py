@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from instantforget_cli.options import DEFAULT_STATE_FOLDER, DEFAULT_URL, AsJson, State, Url, admin_client
-from instantforget_cli.printing import print_json, print_table
+from instantforget_cli.printing import percent, print_json, print_table
 
 
 def reload(
@@ -17,10 +17,13 @@ def reload(
 ) -> None:
     """Have a running server read a recalibrated bundle, without dropping a request."""
     client = admin_client(url, state)
-    before = {each.name: each.digest for each in client.models()}
-    reloaded = [client.reload(name) for name in ([Path(model).name] if model else before)]
-    rows = [(each.name, each.digest[:12], each.digest != before[each.name], each.engine) for each in reloaded]
-    print_table([("Model", "Digest", "Changed", "Engine"), *rows])
+    before, rows = {each.name: each for each in client.models()}, []
+    for name in [Path(model).name] if model else before:
+        new = client.reload(name)
+        old = before[name]
+        fpr = percent(new.fpr, 2) + (f", was {percent(old.fpr, 2)}" if old.fpr != new.fpr else "")
+        rows.append((name, new.digest[:12], new.digest != old.digest, new.engine, fpr))
+    print_table([("Model", "Digest", "Changed", "Engine", "Default FPR"), *rows])
 
 
 def history(

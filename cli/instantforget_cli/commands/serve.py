@@ -20,6 +20,7 @@ def serve(
     engine: Annotated[str | None, Option(help=ENGINE_HELP)] = None,
     trust_code: Annotated[bool, Option("--trust-code", help="Run the model code in the bundles.")] = False,
     workers: Annotated[int | None, Option(help="Processes.")] = None,
+    threads: Annotated[int | None, Option(help="Cores to use; all that the quota allows if unset.")] = None,
     shared_engine: Annotated[
         bool, Option("--shared-engine", help="The workers feed one engine process, as suits a GPU.")
     ] = False,
@@ -29,7 +30,7 @@ def serve(
     allow_anonymous: Annotated[
         bool, Option("--allow-anonymous", help="Leave loopback without keys.")
     ] = False,
-    quarantine: Annotated[Path | None, Option(metavar="DIR", help="Keep flagged inputs here.")] = None,
+    quarantine: Annotated[Path | None, Option(metavar="DIR", help="Keep suspicious inputs here.")] = None,
     quarantine_bytes: Annotated[int | None, Option(help="The quarantine's size.")] = None,
     audit_data: Annotated[
         Path | None, Option(metavar="DIR", help="Allow audits, on data sets in here.")

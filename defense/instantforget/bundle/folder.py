@@ -2,22 +2,27 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
+
 from instantforget.bundle.manifest import Manifest
+from instantforget.bundle.swap import replacing
 from instantforget.earlier.migration import upgraded_manifest
 from instantforget.errors import BundleError
 
 FORMAT_VERSION = 4
 MANIFEST = "manifest.json"
 LITTER = re.compile(r"(^|/)(\.DS_Store|Thumbs\.db|__pycache__/.*)$")
+
+log = logging.getLogger(__name__)
 
 
 def check_destination(path: Path) -> None:
@@ -46,19 +51,22 @@ def writing(path: Path, manifest: Manifest) -> Iterator[Path]:
     """Yields a folder to fill, which is then sealed with checksums and moved to `path`."""
     path = path.resolve()
     check_destination(path)
-    staging = path.with_name(f".{path.name}.{secrets.token_hex(4)}.new")
-    staging.mkdir(parents=True)
+    earlier_names = stated_class_names(path)
     try:
-        if path.exists():
-            shutil.copymode(path, staging)
-        yield staging
-        _seal(staging, manifest)
-        previous = path.rename(staging.with_suffix(".old")) if path.exists() else None
-        staging.rename(path)
-        if previous:
-            shutil.rmtree(previous)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        with replacing(path) as draft:
+            yield draft
+            _seal(draft, manifest)
+    except (OSError, SafetensorError) as error:
+        raise BundleError(f"cannot write {path}, which is left as it was: {error}") from error
+    if earlier_names and earlier_names != manifest.class_names:
+        log.warning(
+            "The bundle that was in %s named its classes %s, ... The new one %s.",
+            path,
+            ", ".join(map(repr, earlier_names[:3])),
+            "has other names"
+            if manifest.class_names
+            else "answers with numbers; --class-names gives it names",
+        )
 
 
 def read_manifest(path: Path) -> tuple[Manifest, str]:
@@ -88,6 +96,12 @@ def read_manifest(path: Path) -> tuple[Manifest, str]:
 
 def stated_digest(path: Path) -> object:
     return _read_document(path).get("digest")
+
+
+def stated_class_names(path: Path) -> tuple[str, ...] | None:
+    """None also where there is no bundle."""
+    names = _read_document(path).get("class_names") if (path / MANIFEST).exists() else None
+    return tuple(names) if names else None
 
 
 def _seal(folder: Path, manifest: Manifest) -> None:

@@ -17,6 +17,7 @@ class Rehearsal(BaseModel, frozen=True, extra="forbid"):
 
     change: str
     harmless: bool
+    """Formats 1 to 3 also tried tampering."""
     images: int
     flagged: int
 

@@ -15,11 +15,12 @@ from instantforget.engines.agreement import blaming_the_engine, check_agreement,
 from instantforget.engines.base import Engine
 from instantforget.engines.cache import CacheEntry
 from instantforget.engines.eager import EagerEngine
+from instantforget.engines.hardware import best_device, usable_cores
 from instantforget.engines.probes import probe_inputs
 from instantforget.errors import EngineError
 from instantforget.images import Preprocessing
 
-ENGINES = ("auto", "openvino", "openvino-float32", "cuda", "cuda-jpeg", "eager")
+ENGINES = ("auto", "openvino", "openvino-float32", "cuda", "eager")
 MOST_LANES = 4
 PROBES = 5
 
@@ -76,7 +77,9 @@ class Program:
         if name not in ENGINES:
             raise EngineError(f"unknown engine {name!r}; choose from {', '.join(ENGINES)}")
         reasons: list[str] = []
-        for candidate in self._candidates(name, {"threads": threads, "lanes": lanes, "batches": batches}):
+        for candidate in self._candidates(
+            name, {"threads": threads or usable_cores(), "lanes": lanes, "batches": batches}
+        ):
             try:
                 engine = candidate(check)
             except EngineError as error:
@@ -95,7 +98,11 @@ class Program:
 
     def _candidates(self, name: str, sizing: Mapping[str, Any]) -> Iterator[Callable[[Check], Engine]]:
         if _is_cuda(name):
-            yield partial(_checked, lambda: cuda.graph_engine(self._pipeline, self.preprocessing))
+            # A model that calls .view() on its maps cannot take the faster layout.
+            for layout in torch.channels_last, torch.contiguous_format:
+                yield partial(
+                    _checked, partial(cuda.graph_engine, self._pipeline, self.preprocessing, layout)
+                )
             yield partial(_checked, lambda: cuda.SteppingEngine(self._pipeline))
         elif name != "eager":
             yield from self._on_openvino(name, sizing)
@@ -138,7 +145,7 @@ def float32_twin(name: str) -> str:
 
 
 def _is_cuda(name: str) -> bool:
-    return name in ("cuda", "cuda-jpeg") or (name == "auto" and torch.cuda.is_available())
+    return name == "cuda" or (name == "auto" and best_device() == "cuda")
 
 
 def _checked(build: Callable[[], Engine], check: Check) -> Engine:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from instantforget.engines.base import Engine
+from instantforget.engines.hardware import best_device
 from instantforget.engines.replay import Recording, ReplayEngine
 from instantforget.errors import EngineError
 from instantforget.images import Preprocessing
@@ -23,16 +24,16 @@ _one_capture_at_a_time = threading.Lock()
 _stream_owners: "weakref.WeakValueDictionary[int, CudaDevice]" = weakref.WeakValueDictionary()
 
 
-def graph_engine(module: nn.Module, preprocessing: Preprocessing) -> Engine:
-    step = partial(_in_half_precision, with_half_weights(_on_gpu(module)))
+def graph_engine(module: nn.Module, preprocessing: Preprocessing, layout: torch.memory_format) -> Engine:
+    step = partial(_in_half_precision, with_half_weights(_on_gpu(module), layout))
     return ReplayEngine(step, preprocessing, CudaDevice(), description="CUDA graphs, float16, cuda")
 
 
-def with_half_weights(module: nn.Module) -> nn.Module:
+def with_half_weights(module: nn.Module, layout: torch.memory_format) -> nn.Module:
     """In place. Autocast would convert these weights again in every replay; the others stay float32."""
     for layer in module.modules():
         if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
-            layer.half().to(memory_format=torch.channels_last)
+            layer.half().to(memory_format=layout)
     return module
 
 
@@ -100,8 +101,8 @@ class SteppingEngine:
 
 
 def _on_gpu(module: nn.Module) -> nn.Module:
-    if not torch.cuda.is_available():
-        raise EngineError("torch finds no CUDA device")
+    if best_device() != "cuda":
+        raise EngineError("torch finds no CUDA device that it can use")
     moved = copy.deepcopy(module).cuda()
     torch.cuda.current_stream().synchronize()
     return moved

@@ -8,15 +8,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from instantforget.engines.hardware import best_device
+
 
 class EagerEngine:
     lanes = 1
     full_batch = 32
 
     def __init__(self, module: nn.Module) -> None:
-        self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        if self._device == "cuda":  # Its convolutions would otherwise be no more exact than float16.
-            torch.backends.cudnn.allow_tf32 = False
+        self._device = best_device()
         # Moving a module changes it in place, and this one holds the caller's model.
         self._module = module if self._device == "cpu" else copy.deepcopy(module).to(self._device)
         self.description = f"eager torch, float32, {self._device}"

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from instantforget.engines.tracing import NoReadingOfValues
+from instantforget.errors import EngineError
 from instantforget.images import Preprocessing
 
 SIZES = 1, 2, 4, 8, 16, 24, 32, 48, 64
@@ -36,6 +38,25 @@ class Device(Protocol):
 
     def enqueue(self, work: Callable[[], None]) -> Callable[[], None]:
         """The device does this after all earlier work. Returns a function that waits for it."""
+
+
+class _NoCopiesFromTheHost(TorchFunctionMode):
+    """A copy from the host cannot be recorded, and a recording that fails half way can spoil the stream."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) and result.device == self._device and not result.is_cpu:
+            given = [each for part in args for each in (part if isinstance(part, tuple | list) else [part])]
+            from_values = func in (torch.tensor, torch.as_tensor, Tensor.new_tensor)
+            if from_values or any(isinstance(each, Tensor) and each.is_cpu and each.dim() for each in given):
+                raise EngineError("the model copies data from the host as it runs, which cannot be recorded")
+        return result
 
 
 @dataclass(frozen=True)
@@ -63,7 +84,7 @@ class ReplayEngine:
         # A recording holds addresses only, so the weights and the input must be kept alive here.
         self._device, self._step = device, step
         self._inputs = torch.zeros(self.full_batch, *shape, dtype=dtype, device=device.name)
-        with NoReadingOfValues():
+        with NoReadingOfValues(), _NoCopiesFromTheHost(self._inputs.device):
             step(self._inputs[:1])
         # The largest first, so that the others fit in its memory.
         recordings = {size: device.record(partial(step, self._inputs[:size])) for size in reversed(sizes)}

@@ -11,6 +11,8 @@ from instantforget.stored import Stored
 
 # In units of each predictor's own variance. It spreads the bluff's regression over all the taps.
 BLUFF_RIDGE = 0.5
+# This share of the clean images, at each end, does not widen the clean range.
+WILD = 0.005
 
 
 class Surprise(Stored):
@@ -46,8 +48,9 @@ class Strangeness(Stored):
     def fit(cls, clean: Measures) -> Self:
         deep, oddity = cls._split(clean)
         slopes = _regression(oddity, deep, ridge=1 / len(deep))
-        surprise = Surprise.fit(deep - oddity @ slopes)
-        return cls(slopes=slopes, least=oddity.amin(0), most=oddity.amax(0), surprise=surprise)
+        least, most = oddity.quantile(oddity.new_tensor([WILD, 1 - WILD]), 0)
+        surprise = Surprise.fit(deep - oddity.clamp(least, most) @ slopes)
+        return cls(slopes=slopes, least=least, most=most, surprise=surprise)
 
     def forward(self, measures: Measures) -> Tensor:
         deep, oddity = self._split(measures)

@@ -9,7 +9,7 @@ import torch
 from numpy.lib import format as npy
 
 from instantforget.errors import InputError
-from instantforget.images.files import scale_to_bytes
+from instantforget.images.depth import from_sixteen_bits, scale_to_bytes
 
 NPY_MAGIC = npy.MAGIC_PREFIX
 _CHANNELS = (1, 3, 4)
@@ -107,7 +107,7 @@ def as_pictures(array: np.ndarray, input_shape: tuple[int, ...], *, may_be_batch
     )
 
 
-def eight_bit(picture: np.ndarray) -> np.ndarray:
+def eight_bit(picture: np.ndarray, white_level: int | None = None) -> np.ndarray:
     if picture.dtype == np.uint8:
         return picture
     if picture.dtype.kind == "b":
@@ -117,9 +117,8 @@ def eight_bit(picture: np.ndarray) -> np.ndarray:
         raise InputError("the array holds NaN or infinity")
     if picture.dtype.kind == "f" and low >= -_RANGE_SLACK and high <= 1 + _RANGE_SLACK:
         return scale_to_bytes(picture, 1)
-    # A uint16 array that stays under 256 is as likely a widened 8-bit image as a nearly black scan.
-    if picture.dtype.name == "uint16" and not 0 < high < 256:
-        return scale_to_bytes(picture, 65_535)
+    if picture.dtype.name == "uint16":
+        return from_sixteen_bits(picture, white_level)
     raise InputError(
         f"the range of a {picture.dtype.name} image with values from {low:g} to {high:g} is ambiguous: "
         "send uint8 from 0 to 255, or floats from 0 to 1, without normalising"

@@ -1,25 +1,24 @@
 """Image files to upright, opaque, 8-bit pictures."""
 
-import io
-import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
-from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
 
 from instantforget.errors import InputError, InputTooLarge
+from instantforget.images import depth, structure
+from instantforget.signatures import format_of
 
 DEFAULT_MAX_PIXELS = 80_000_000
-# JPEG's own limit. A longer strip costs far more to resize than its pixel count suggests.
-MAX_SIDE = 65_535
-_MAX_SCANS_AT_FULL_SIZE = 50
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".npy"}
 )
 
 Spend = Callable[[int], None]
-"""Told a file's pixels before they are decoded. It may raise `InputTooLarge`."""
+"""Told a file's pixels before they are decoded, and 0 now and then. It may raise an `InputError`."""
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -32,50 +31,70 @@ _UPRIGHT = {
 }
 
 
-def check_size(width: int, height: int, max_pixels: int) -> None:
-    if width * height > max_pixels:
-        raise InputTooLarge(f"the image is {width}x{height}, over the limit of {max_pixels:,} pixels")
-    if max(width, height) > MAX_SIDE:
-        raise InputTooLarge(f"the image is {width}x{height}, over the limit of {MAX_SIDE:,} pixels a side")
-    if not width or not height:
-        raise InputError(f"the image is empty ({width}x{height})")
-
-
 def decode(
-    source: bytes | Image.Image, mode: str, max_pixels: int, spend: Spend | None = None
+    source: bytes | Image.Image,
+    mode: str,
+    max_pixels: int,
+    spend: Spend | None = None,
+    white_level: int | None = None,
 ) -> Image.Image:
     """The first frame, as a viewer would show it, in mode "L" or "RGB"."""
-    try:
-        if isinstance(source, bytes) and source.startswith(b"GIF8"):  # Opening one may already fill a canvas.
-            width, height = struct.unpack_from("<HH", source, 6)
-            check_size(width or 1, height or 1, max_pixels)
-        image = source if isinstance(source, Image.Image) else Image.open(io.BytesIO(source), formats=FORMATS)
-        check_size(*image.size, max_pixels)
-        if spend:
-            spend(image.width * image.height)
-        if isinstance(image, TiffImagePlugin.TiffImageFile):
-            _check_tiles(image, max_pixels)
-        elif isinstance(source, bytes) and "progressive" in image.info:
-            _check_scans(source, image, max_pixels)
+    with _opened(source, max_pixels, spend or _free) as (image, reopen):
+        pixels = depth.eight_bit(image, reopen, white_level)
         image.load()
         turn = _turn(image)
-        image = flatten(image, mode)
-        return image if turn is None else image.transpose(turn)
+        pixels = flatten(pixels, mode)
+        return pixels if turn is None else pixels.transpose(turn)
+
+
+def sixteen_bits(source: bytes | Image.Image) -> np.ndarray | None:
+    """The stored values. A picture of any other depth is not decoded."""
+    with _opened(source, DEFAULT_MAX_PIXELS, _free) as (image, reopen):
+        return depth.sixteen_bits(image, reopen)
+
+
+def _free(pixels: int) -> None:
+    pass
+
+
+@contextmanager
+def _opened(
+    source: bytes | Image.Image, max_pixels: int, spend: Spend
+) -> Iterator[tuple[Image.Image, depth.Reopen | None]]:
+    try:
+        paid = 0
+        if isinstance(source, Image.Image):
+            image, reopen = source, None
+        else:
+            if canvas := structure.canvas_of(source):
+                structure.check_size(*canvas, max_pixels)
+                spend(paid := canvas[0] * canvas[1])
+            reopen = partial(_open, structure.vetted(source), partial(spend, 0))
+            image = reopen()
+        structure.check_size(*image.size, max_pixels)
+        if isinstance(image, TiffImagePlugin.TiffImageFile):
+            structure.check_tiles(image, max_pixels)
+        spend(max(0, image.width * image.height - paid))
+        yield image, reopen
     except InputError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning, MemoryError) as error:
         limit = min(max_pixels, 2 * (Image.MAX_IMAGE_PIXELS or max_pixels))
         raise InputTooLarge(f"the image is over the limit of {limit:,} pixels") from error
     except UnidentifiedImageError as error:
-        raise InputError("not a readable JPEG, PNG, WebP, BMP, TIFF, GIF or .npy file") from error
+        met = isinstance(source, bytes) and format_of(source)
+        cause = "not a readable JPEG, PNG, WebP, BMP, TIFF, GIF or .npy file"
+        raise InputError(f"its format is {met}, {cause}" if met else cause) from error
     except Exception as error:  # Pillow's parsers raise almost anything on damaged files.
         raise InputError(f"the image is damaged or cut short: {error}") from error
 
 
+def _open(data: bytes, watch: Callable[[], None]) -> ImageFile.ImageFile:
+    return Image.open(structure.WatchedFile(data, watch), formats=FORMATS)
+
+
 def flatten(image: Image.Image, mode: str) -> Image.Image:
-    """Any of Pillow's modes to `mode`, with transparent parts shown on white."""
-    if image.mode.startswith(("I", "F")):
-        image = _eight_bit(image)
+    """Any of Pillow's 8-bit modes to `mode`, with transparent parts shown on white."""
     if image.has_transparency_data:
         # Dropping alpha would show the model pixels that no person sees, and that encoders do not preserve.
         rgba = image if image.mode == "RGBA" else image.convert("RGBA")
@@ -84,20 +103,6 @@ def flatten(image: Image.Image, mode: str) -> Image.Image:
     if image.mode not in ("L", "RGB"):
         image = image.convert("RGB")
     return image if image.mode == mode else image.convert(mode)
-
-
-def _check_tiles(image: TiffImagePlugin.TiffImageFile, max_pixels: int) -> None:
-    # The decoder allocates a whole tile, however small the picture claims to be.
-    tags = image.tag_v2
-    if TiffImagePlugin.TILEWIDTH in tags:
-        check_size(tags[TiffImagePlugin.TILEWIDTH], tags[TiffImagePlugin.TILELENGTH], max_pixels)
-
-
-def _check_scans(data: bytes, image: Image.Image, max_pixels: int) -> None:
-    # Each scan of a progressive JPEG costs a pass over the picture, and needs only a few bytes.
-    scans = data.count(b"\xff\xda")
-    if scans * image.width * image.height > _MAX_SCANS_AT_FULL_SIZE * max_pixels:
-        raise InputTooLarge(f"the JPEG has {scans:,} scans, too many for its size; encoders write about 10")
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
@@ -109,30 +114,3 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
         return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # Viewers show a picture with damaged metadata as it is stored.
         return None
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips everything above 255 to white."""
-    values = np.asarray(image)
-    tags = getattr(image, "tag_v2", {})
-    if image.mode.startswith("I;16"):
-        white = 2 ** tags.get(TiffImagePlugin.BITSPERSAMPLE, (16,))[0] - 1
-    elif image.mode == "F" and values.min() >= 0 and values.max() <= 1:
-        white = 1
-    else:
-        raise InputError(
-            f"the image holds signed or 32-bit values from {values.min():g} to {values.max():g}, so its "
-            "white level is unknown: save it with 8 or 16 unsigned bits, or as floats from 0 to 1"
-        )
-    pixels = scale_to_bytes(values, white)
-    if image.mode != "F" and tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0:  # zero is white
-        pixels = 255 - pixels
-    if "transparency" in image.info:
-        pixels[values == image.info["transparency"]] = 255
-    return Image.fromarray(pixels)
-
-
-def scale_to_bytes(values: np.ndarray, white: int) -> np.ndarray:
-    scaled = np.multiply(values, 255 / white, dtype=np.float32)
-    pixels: np.ndarray = np.rint(scaled, out=scaled).astype(np.uint8)
-    return pixels

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, m
 from torch import nn
 
 from instantforget.errors import InputError, InputTooLarge
-from instantforget.images import arrays, files, resizing
+from instantforget.images import arrays, depth, files, resizing, structure
 from instantforget.images.files import DEFAULT_MAX_PIXELS
 
 Source: TypeAlias = bytes | Path | str | Image.Image | np.ndarray | torch.Tensor
@@ -29,7 +29,8 @@ class Preprocessing(BaseModel):
     size: tuple[_Side, _Side] | None = None
     """Height and width of the model's input."""
     resize: _Side | tuple[_Side, _Side] | None = None
-    """The short side, or the height and width, to scale to before a centre crop. None stretches to `size`."""
+    """The short side, or the height and width, to scale to before a centre crop, which pads with black. None
+    stretches to `size`."""
     crop_rounding: Literal["nearest", "down"] = "nearest"
     """Where an odd margin puts the crop: torchvision and timm round to nearest, transformers down."""
     interpolation: Interpolation = "bilinear"
@@ -37,6 +38,8 @@ class Preprocessing(BaseModel):
     mean: tuple[float, ...] = (0.0,)
     """One value, or one a channel, for pixels from 0 to 1. For an array, they apply along its last axis."""
     std: tuple[PositiveFloat, ...] = (1.0,)
+    white_level: int | None = Field(None, ge=1, le=65_535)
+    """The value that is white in a 16-bit image. None takes 65,535, and refuses one that is nearly black."""
     shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
@@ -47,8 +50,6 @@ class Preprocessing(BaseModel):
         for name, values in ("mean", self.mean), ("std", self.std):
             if len(values) not in (1, channels):
                 raise ValueError(f"{name} has {len(values)} values, but the input has {channels} channel(s)")
-        if self.size and self.resize and np.less(self.resize, self.size).any():
-            raise ValueError(f"resize {self.resize} is smaller than the crop {self.size}")
         return self
 
     @property
@@ -89,6 +90,17 @@ class Preprocessing(BaseModel):
             return [self._from_array(np.asarray(item), max_pixels) for item in batch]
         return [self._from_file(content, max_pixels, spend)]
 
+    def brightest_of_sixteen_bits(self, source: Source) -> int | None:
+        """None for a picture of any other depth."""
+        content = _content(source)
+        if not isinstance(content, np.ndarray):
+            values = files.sixteen_bits(content)
+        else:
+            values = (
+                self._as_batch(content, may_be_batch=False)[0] if content.dtype.name == "uint16" else None
+            )
+        return None if values is None else depth.brightest(values)
+
     def placement(self, size: tuple[int, int]) -> tuple[tuple[int, int], tuple[int, int]]:
         """The width and height that a picture of this `size` is scaled to, and the crop's left and top."""
         height, width, _ = self.input_shape
@@ -97,7 +109,10 @@ class Preprocessing(BaseModel):
         else:
             down, across = self.resize or (height, width)
         to_pixel = round if self.crop_rounding == "nearest" else int
-        return (across, down), (to_pixel((across - width) / 2), to_pixel((down - height) / 2))
+        left, top = (
+            (to_pixel if margin > 0 else int)(margin / 2) for margin in (across - width, down - height)
+        )
+        return (across, down), (left, top)
 
     def normalizer(self) -> nn.Module:
         """Stacked prepared inputs to the model's float32 input (NCHW for images)."""
@@ -114,6 +129,7 @@ class Preprocessing(BaseModel):
         else:
             rule = f"stretched to {self.resize[0]}x{self.resize[1]}, centre crop"
         colour = "RGB" if self.channels == 3 else "grey"
+        colour += f", 16-bit white at {self.white_level:,}" if self.white_level else ""
         return (
             f"{self.size[0]}x{self.size[1]} {colour} ({rule}, {self.interpolation}), mean {mean}, std {std}"
         )
@@ -132,13 +148,13 @@ class Preprocessing(BaseModel):
     ) -> np.ndarray:
         if self.shape:
             raise InputError(f"the model takes arrays of shape {self.shape}, not images: send a .npy file")
-        return self._fit(files.decode(content, self._mode, max_pixels, spend))
+        return self._fit(files.decode(content, self._mode, max_pixels, spend, self.white_level))
 
     def _from_array(self, array: np.ndarray, max_pixels: int) -> np.ndarray:
         if self.shape:
             return arrays.finite_floats(array)
-        files.check_size(array.shape[1], array.shape[0], max_pixels)
-        pixels = arrays.eight_bit(array)
+        structure.check_size(array.shape[1], array.shape[0], max_pixels)
+        pixels = arrays.eight_bit(array, self.white_level)
         if pixels.shape == self.input_shape and self.resize is None:
             return np.ascontiguousarray(pixels)
         image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
@@ -155,6 +171,11 @@ class Preprocessing(BaseModel):
     def _scale_and_crop(self, image: Image.Image) -> Image.Image:
         height, width, _ = self.input_shape
         (scaled_width, scaled_height), (left, top) = self.placement(image.size)
+        if scaled_width < width or scaled_height < height:
+            inside = (min(width, scaled_width), min(height, scaled_height))
+            cropped = self.model_copy(update={"size": inside[::-1]})._scale_and_crop(image)
+            left, top = min(left, 0), min(top, 0)
+            return cropped.crop((left, top, left + width, top + height))
         if scaled_width * scaled_height <= _MAX_UNCROPPED_AREA * width * height:
             crop = left, top, left + width, top + height
             return resizing.resize(image, (scaled_width, scaled_height), self.interpolation, crop)

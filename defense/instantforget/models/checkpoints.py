@@ -3,6 +3,7 @@
 import pickle
 import re
 import warnings
+import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,13 +14,13 @@ import torch
 from safetensors.torch import load_file
 
 from instantforget.errors import ModelError
+from instantforget.signatures import SIGNATURE_BYTES, format_of
 
 State = dict[str, torch.Tensor]
 
 _CONVERT = (
-    "Nothing in it was run. If you trust the file, convert it where running its code can do no harm: "
-    "x = torch.load(FILE, weights_only=False), then torch.save(x.state_dict(), 'weights.pt') for a whole "
-    "model, or torch.save(x['state_dict'], 'weights.pt') for a training checkpoint."
+    "Nothing in it was run. Ask whoever made it for the weights alone: "
+    "safetensors.torch.save_model(model, 'weights.safetensors') writes them."
 )
 
 
@@ -113,27 +114,43 @@ def read_checkpoint(path: Path) -> Checkpoint:
 def read_mapping(path: Path) -> Mapping[Any, Any]:
     try:
         with path.open("rb") as file:
-            start = file.read(64)
+            start = file.read(SIGNATURE_BYTES)
     except OSError as error:
+        if (path / "saved_model.pb").exists():
+            raise ModelError(
+                f"{path} is a TensorFlow SavedModel. Give the model's PyTorch weights."
+            ) from None
         raise ModelError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
     if start.startswith(b"version https://git-lfs"):
         raise ModelError(f"{path} is a Git LFS pointer, not the weights. Fetch them with `git lfs pull`.")
+    is_safetensors = start[8:9] == b"{"
+    if not is_safetensors and (met := format_of(start)) and not (met == "ZIP" and _may_be_a_checkpoint(path)):
+        raise ModelError(
+            f"{path} is not a safetensors or PyTorch checkpoint: its format is {met}. Give the model's "
+            "PyTorch weights, unpacked."
+        )
     try:
-        content = load_file(path) if start[8:9] == b"{" else _unpickle(path)
+        content = load_file(path) if is_safetensors else _unpickle(path)
     except ModelError:
         raise
     except Exception as error:
         if "TorchScript" in str(error):
-            raise ModelError(
-                f"{path} is a TorchScript program, which can run code. Nothing in it was run. If you trust "
-                "it, convert it: torch.save(torch.jit.load(FILE).state_dict(), 'weights.pt')."
-            ) from None
+            raise ModelError(f"{path} is a TorchScript program, which can run code. {_CONVERT}") from None
+        cause = "" if "weights_only" in str(error) else f": {error}"
         raise ModelError(
-            f"{path} is cut short, or is not a safetensors or PyTorch checkpoint: {error}"
+            f"{path} is cut short, or is not a safetensors or PyTorch checkpoint{cause}"
         ) from error
     if not isinstance(content, Mapping):
         raise ModelError(f"{path} holds a {type(content).__name__}, not a state dict.")
     return content
+
+
+def _may_be_a_checkpoint(archive: Path) -> bool:
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            return any(name.endswith("/data.pkl") for name in opened.namelist())
+    except zipfile.BadZipFile:
+        return True
 
 
 def _unpickle(path: Path) -> object:

@@ -85,7 +85,7 @@ def attach_head(module: nn.Module, trial: Tensor, wanted: str | None) -> tuple[n
     if not logits.isfinite().all():
         raise ModelError("The model's output is NaN or infinite on a trial input: its weights are unusable.")
 
-    returned = [logits] if hasattr(output, "logits") and wanted is None else _tensors_in(output)
+    returned = [logits] if hasattr(output, "logits") and wanted is None else tensors_in(output)
     heads = [
         name
         for name, values in linear_outputs.items()
@@ -106,7 +106,7 @@ def attach_head(module: nn.Module, trial: Tensor, wanted: str | None) -> tuple[n
     feeding = [name for name in linear_outputs if len(head_parameters(layers[name])[1]) == classes]
     last = list(linear_outputs)[-1:]
     if classes > 1 and feeding and feeding[-1:] == last and wanted in (None, *last):
-        if logits.min() >= 0 and _close(logits.sum(1), torch.ones(len(logits))):
+        if logits.min() >= 0 and close(logits.sum(1), torch.ones(len(logits))):
             raise ModelError(
                 "The model returns probabilities that no linear layer explains. Return logits instead."
             )
@@ -123,7 +123,7 @@ def _through(module: nn.Module, name: str, values: Tensor | None, logits: Tensor
     if len(bias) == 1:  # One logit z means the two classes (0, z).
         row = torch.cat([weight, bias[:, None]], 1)
         return Adapter(module, source=name, readout=torch.cat([torch.zeros_like(row), row])), "readout"
-    if values is not None and _close(values, logits):
+    if values is not None and close(values, logits):
         return module, name
     return Adapter(module, source=name), f"wrapped.{name}".rstrip(".")
 
@@ -178,19 +178,19 @@ def _observe(
     return output, seen
 
 
-def _tensors_in(output: Any) -> list[Tensor]:
+def tensors_in(output: Any) -> list[Tensor]:
     if isinstance(output, Tensor):
         return [output.reshape(len(output), -1)] if output.dim() and output.numel() else []
     if isinstance(output, Mapping):
         output = list(output.values())
     items = output if isinstance(output, tuple | list) else getattr(output, "__dict__", {}).values()
-    return [tensor for item in items for tensor in _tensors_in(item)]
+    return [tensor for item in items for tensor in tensors_in(item)]
 
 
 def _gives(values: Tensor, returned: Tensor) -> bool:
     forms = values, values.log_softmax(1), values.softmax(1), values.sigmoid()
-    return any(_close(form, returned) for form in forms)
+    return any(close(form, returned) for form in forms)
 
 
-def _close(first: Tensor, second: Tensor) -> bool:
+def close(first: Tensor, second: Tensor) -> bool:
     return first.shape == second.shape and bool((first - second).abs().max() <= 1e-4 * first.abs().max())

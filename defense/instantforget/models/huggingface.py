@@ -16,6 +16,8 @@ from instantforget.images import Preprocessing
 from instantforget.models.checkpoints import Checkpoint, read_mapping
 from instantforget.models.published import Published, download_failed, timm_class_names, timm_preprocessing
 from instantforget.models.recipe import ModelRecipe
+from instantforget.models.reparametrised import with_plain_weights
+from instantforget.models.soundness import check_problem_type
 from instantforget.models.weights import check_fit, check_values, select_state
 
 # Settings that make transformers fetch code, kernels or other files.
@@ -31,13 +33,15 @@ def from_hub(recipe: ModelRecipe, *, download: bool) -> Published:
     config = _read_json(recipe, "config.json")
     if config is None:
         raise ModelError(f"{recipe.spec} has no config.json.")
+    check_problem_type({**config, **recipe.arguments}.get("problem_type"), recipe.spec)
     checkpoint = _read_weights(recipe) if download else None
     if "architecture" in config and "pretrained_cfg" in config:  # saved by timm
         stated = {**config["pretrained_cfg"], **config}
         timm = ModelRecipe(source="timm", name=str(config["architecture"]))
         if stated.get("fixed_input_size") and "input_size" in stated:
             timm = timm.with_arguments({"img_size": stated["input_size"][1:]})
-        timm = timm.with_arguments({**config.get("model_args", {}), **recipe.arguments})
+        timm = timm.with_arguments({**(config.get("model_args") or {}), **recipe.arguments})
+        timm.arguments.pop("problem_type", None)
         return Published(timm, checkpoint, timm_preprocessing(stated), timm_class_names(stated))
     known = _config_class(config)().to_dict()
     if unknown := [key for key in recipe.arguments if key not in known or _UNSAFE.search(key)]:
@@ -70,6 +74,7 @@ def build_fitted(recipe: ModelRecipe, checkpoint: Checkpoint, *, key: str | None
     model_class = next((choice for choice in choices if repr(choice.__name__) in named), choices[0])
 
     # transformers renames layers between releases and converts as it loads, so it does the matching.
+    checkpoint = with_plain_weights(checkpoint, ())
     roots = rf"(?<![^.])({model_class.base_model_prefix}\.|\w*classifier\.|head\.).*"
     expected = {found[0] for path in checkpoint.tensors if (found := re.search(roots, path))}
     state = select_state(checkpoint, expected, key)
@@ -159,8 +164,8 @@ def quiet() -> Iterator[None]:
 
 
 def _fetch(recipe: ModelRecipe, filename: str) -> Path | None:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
+    from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     if (folder := Path(recipe.name).expanduser()).is_dir():
         return folder / filename if (folder / filename).is_file() else None
@@ -168,7 +173,12 @@ def _fetch(recipe: ModelRecipe, filename: str) -> Path | None:
     try:
         return Path(hf_hub_download(repository, filename, revision=revision or None))
     except Exception as error:
-        if isinstance(error, EntryNotFoundError) and filename != "config.json":
+        absent = isinstance(error, EntryNotFoundError)
+        if isinstance(error, LocalEntryNotFoundError):  # The hub did not answer, so only the cache can know.
+            absent = (
+                try_to_load_from_cache(repository, filename, revision=revision or None) is _CACHED_NO_EXIST
+            )
+        if absent and filename != "config.json":
             return None
         raise download_failed(recipe, error) from error
 

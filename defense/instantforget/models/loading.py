@@ -1,6 +1,7 @@
 """From what a user has (a SPEC or a module, a checkpoint, a few flags) to a Classifier."""
 
 import copy
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,9 +21,11 @@ from instantforget.models.heads import unwrapped
 from instantforget.models.published import Published, from_timm, from_torchvision
 from instantforget.models.recipe import parse_spec
 from instantforget.models.recognition import recognize, stated_by
+from instantforget.models.soundness import check_soundness
 from instantforget.models.weights import check_values, load_state, select_state
 
 _PUBLISHERS = {"torchvision": from_torchvision, "timm": from_timm, "hf": huggingface.from_hub}
+_IMAGENET_HOMONYMS = "crane", "maillot"
 _TIMM_HUB = ("timm:hf-hub:", "timm:hf_hub:", "timm:local-dir:")
 
 
@@ -38,6 +41,7 @@ def load_classifier(
     interpolation: str | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
+    white_level: int | None = None,
     shape: Sequence[int] | None = None,
     class_names: Sequence[str] | None = None,
 ) -> Classifier:
@@ -52,8 +56,10 @@ def load_classifier(
         size: The input's side, or height and width. Like `mean` and `std`, it overrides the model's own
             configuration, and is required where there is none.
         resize: The short side to scale to before a centre crop to `size`. Unset, images are stretched.
+        white_level: The value that is white in 16-bit images. Unset, calibration learns it.
         shape: The shape of one input, for a model of arrays that are not images.
     """
+    _check_distinct(class_names or ())
     checkpoint = None if weights is None else read_checkpoint(Path(weights).expanduser())
     code = None
     if isinstance(model, nn.Module):
@@ -76,6 +82,7 @@ def load_classifier(
         "interpolation": interpolation,
         "mean": mean,
         "std": std,
+        "white_level": white_level,
         "shape": shape,
     }
     preprocessing = _preprocessing(
@@ -84,12 +91,19 @@ def load_classifier(
     classifier = assemble(
         module, head=head, preprocessing=preprocessing, class_names=class_names, recipe=recipe, code=code
     )
+    check_soundness(classifier)
     if isinstance(model, nn.Module):
         recipe, code = recognize(module, trial_batch(preprocessing))
         classifier = replace(classifier, recipe=recipe, code=code)
     if class_names is None and stated_names and len(stated_names) == classifier.num_classes:
         classifier = replace(classifier, class_names=stated_names)
     return classifier
+
+
+def _check_distinct(names: Sequence[str]) -> None:
+    excused = _IMAGENET_HOMONYMS if len(names) == 1000 else ()
+    if repeated := [name for name, count in Counter(names).items() if count > 1 and name not in excused]:
+        raise ModelError(f"The class name {repeated[0]!r} is given twice. Give each class a name of its own.")
 
 
 def _look_up(spec: str, arguments: Mapping[str, Any], *, download: bool) -> tuple[Published, bytes | None]:
@@ -141,12 +155,16 @@ def _preprocessing(module: nn.Module, stated: dict[str, Any], given: dict[str, A
             )
         if max(map(abs, fields["mean"]), default=0) > 1 and min(fields["std"], default=0) > 1:
             raise ModelError("--mean and --std are for pixels from 0 to 1: divide yours by 255.")
+        if "resize" in given and np.less(given["resize"], fields["size"]).any():
+            raise ModelError(
+                f"Bad preprocessing: --resize {given['resize']} is smaller than the crop {fields['size']}."
+            )
         fields["channels"] = _channels(module, fields)
     try:
         return Preprocessing(**fields)
     except ValidationError as error:
         fault = error.errors()[0]
-        option = f"--{fault['loc'][0]}: " if fault["loc"] else ""
+        option = f"--{str(fault['loc'][0]).replace('_', '-')}: " if fault["loc"] else ""
         raise ModelError(
             f"Bad preprocessing: {option}{fault['msg'].removeprefix('Value error, ')}."
         ) from error

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.error import HTTPError, URLError
 
 from instantforget.errors import ModelError
 from instantforget.models.checkpoints import Checkpoint
@@ -20,6 +21,13 @@ class Published:
 
 
 def download_failed(recipe: ModelRecipe, error: Exception) -> ModelError:
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    if isinstance(error, LocalEntryNotFoundError | URLError) and not isinstance(error, HTTPError):
+        return ModelError(
+            f"Cannot fetch {recipe.spec}: its hub cannot be reached, and the cache lacks it. Check the "
+            "connection and HF_HUB_OFFLINE, or give a local checkpoint with --weights."
+        )
     return ModelError(
         f"Cannot fetch {recipe.spec}: {type(error).__name__}: {str(error).strip()[:300]}. Check the name and "
         "the connection, or give a local checkpoint with --weights."

@@ -4,12 +4,15 @@ import ast
 import difflib
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from instantforget.errors import ModelError
+from instantforget.signatures import SIGNATURE_BYTES, format_of
 
 _LIBRARIES = ("builtin", "torchvision", "timm", "hf")
 _LOADS_SOMETHING = re.compile(r"pretrained|weights|checkpoint|cache|path|file|url|hub", re.IGNORECASE)
@@ -54,8 +57,13 @@ def parse_spec(spec: str) -> ModelRecipe:
         return ModelRecipe(
             source="file" if location.endswith(".py") else "module", name=name, location=location
         )
+    met = None
+    with suppress(OSError, ValueError), Path(spec).open("rb") as file:
+        met = format_of(file.read(SIGNATURE_BYTES))
+    described = f"a file of the format {met}, " if met not in (None, "ZIP") else ""
     raise ModelError(
-        f"{spec!r} is not a model SPEC. Name the architecture as torchvision:resnet18, "
+        f"{spec!r} is {described}not a model SPEC. Name the architecture as "
+        "torchvision:resnet18, "
         "timm:resnet18.a1_in1k, hf:microsoft/resnet-50, builtin:cifar-resnet18, file.py:Name or "
         "module:Name, and give a checkpoint with --weights."
     )

@@ -9,6 +9,7 @@ from torch import nn
 
 from instantforget.errors import ModelError
 from instantforget.models.checkpoints import Checkpoint, State
+from instantforget.models.reparametrised import with_plain_weights
 
 _WRAPPERS = re.compile(r"(?<![^.])(?:module|_orig_mod)\.")
 _AVERAGED = re.compile(r"(?<![a-z])(?:ema|swa)(?![a-z])", re.IGNORECASE)
@@ -18,6 +19,7 @@ _TRAINING_ONLY = re.compile(r"criterion|loss|metric", re.IGNORECASE)
 
 def select_state(checkpoint: Checkpoint, expected: Collection[str], key: str | None = None) -> State:
     """The model's tensors out of the checkpoint, under the model's names where they correspond."""
+    checkpoint = with_plain_weights(checkpoint, expected)
     names = {_WRAPPERS.sub("", name): name for name in expected}
     paths = {_WRAPPERS.sub("", path): path for path in checkpoint.tensors}
     if len(paths) < len(checkpoint.tensors) or len(names) < len(expected):

@@ -6,7 +6,8 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/name: instantforget}
   strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    # One pod may go first, or a cluster with no spare GPU could never place its successor.
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 1}
   template:
     metadata:
       labels: {app.kubernetes.io/name: instantforget}
@@ -37,6 +38,10 @@ spec:
                 secretKeyRef: {name: instantforget, key: redis-password}
             - name: INSTANTFORGET_STATE
               value: redis://:$(REDIS_PASSWORD)@instantforget-redis:6379
+            # With no limit there is no quota to go by, and threads would be sized to the node.
+            - name: INSTANTFORGET_THREADS
+              valueFrom:
+                resourceFieldRef: {resource: requests.cpu}
           ports:
             - {name: http, containerPort: 8000}
           # The port opens only once every model is compiled and warm.

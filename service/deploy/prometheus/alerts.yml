@@ -57,12 +57,12 @@ groups:
 
       - alert: InstantForgetFailingRequests
         expr: |
-          sum by (code) (rate(instantforget_errors_total{code=~"overloaded|unavailable|engine_failed|internal_error"}[5m]))
+          sum by (code) (rate(instantforget_errors_total{code=~"overloaded|unavailable|engine_failed|internal_error", kind!="other"}[5m]))
           / scalar(sum(rate(instantforget_requests_total{route=~".*/(predict|infer)"}[5m]))) > 0.01
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Over 1% of requests end in {{ $labels.code }}.
+          summary: Over 1% of requests for predictions end in {{ $labels.code }}.
           runbook: docs/monitoring.md#instantforgetfailingrequests
 
       - alert: InstantForgetStateUnreachable

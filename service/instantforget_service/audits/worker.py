@@ -21,13 +21,11 @@ class Task(BaseModel):
 
 
 def run(task: Task) -> None:
-    import torch
-
     from instantforget import Bundle, InstantForgetError
+    from instantforget.engines.hardware import usable_cores, use_threads
     from instantforget_audit import AuditRequest, run_audit
 
-    # Threads that get only idle time would mostly wait for each other.
-    torch.set_num_threads(max(1, torch.get_num_threads() // 2))
+    use_threads(max(1, usable_cores() // 2))  # Threads that get only idle time mostly wait for each other.
     job = Job(task.job)
     order = job.order()
     try:

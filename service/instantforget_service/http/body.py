@@ -1,6 +1,7 @@
 """Reads a request's body within its limits of size, time and memory, and undoes its compression."""
 
 import asyncio
+import time
 import zlib
 from collections.abc import Mapping
 
@@ -18,11 +19,26 @@ from instantforget_service.errors import (
 GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
+# Less than this is no more than a socket holds anyway, so no upload can keep it out.
+SMALL_BODY_BYTES = 64 << 10
+# An upload that has taken this long gives way to a smaller one, when there is no room for both.
+PATIENCE_SECONDS = 1
+
+
 class Budget:
     """The bytes of body that a worker may still hold."""
 
     def __init__(self, free: int) -> None:
         self.free = free
+        self.arriving: dict[BodyReader, float] = {}
+        """Since when, the oldest first."""
+
+    def make_room(self, size: int, *, for_body_of: int) -> None:
+        for reader, since in list(self.arriving.items()):
+            if self.free >= size or time.monotonic() - since < PATIENCE_SECONDS:
+                return
+            if reader.held > for_body_of:
+                reader.give_way()
 
 
 class BodyReader:
@@ -36,8 +52,8 @@ class BodyReader:
         self._limit = limit
         self._timeout = timeout
         self._budget = budget
-        self._held = 0
-        self._started = False
+        self.held = self._size = 0
+        self._started = self._gave_way = False
 
     async def __call__(self) -> Message:
         if self._started:
@@ -48,17 +64,29 @@ class BodyReader:
         if encoding not in ("identity", "gzip", "deflate"):
             raise UnsupportedEncoding("a body may be compressed with gzip or deflate")
         try:
-            async with asyncio.timeout(self._timeout):
+            async with asyncio.timeout(self._timeout) as self._deadline:
                 body = await self._read()
         except TimeoutError:
+            if self._gave_way:
+                raise BodyTimeout("the body was slow to arrive, and the server needed its room") from None
             raise BodyTimeout(f"the body took over {self._timeout:g} seconds to arrive") from None
+        finally:
+            self._budget.arriving.pop(self, None)
         if encoding != "identity":
             body = await asyncio.to_thread(self._inflate, body)
             self._hold(len(body))
         return {"type": "http.request", "body": body}
 
     def release(self) -> None:
-        self._budget.free += self._held
+        self._budget.free += self.held
+        self.held = 0
+
+    def give_way(self) -> None:
+        self._gave_way = True
+        del self._budget.arriving[self]
+        if not self._deadline.expired():
+            self._deadline.reschedule(0)
+        self.release()
 
     async def _read(self) -> bytes:
         chunks = []
@@ -67,10 +95,11 @@ class BodyReader:
             if message["type"] == "http.disconnect":
                 raise Disconnected("the caller left before the body had arrived")
             chunks.append(message.get("body", b""))
-            self._check_size(self._held + len(chunks[-1]))
+            self._check_size(self._size + len(chunks[-1]))
             self._hold(len(chunks[-1]))
             if not message.get("more_body"):
                 return b"".join(chunks)
+            self._budget.arriving.setdefault(self, time.monotonic())
 
     def _inflate(self, body: bytes) -> bytes:
         inflater = zlib.decompressobj(GZIP_OR_ZLIB)
@@ -88,7 +117,12 @@ class BodyReader:
             raise TooLarge(f"the body is over the limit of {self._limit:,} bytes")
 
     def _hold(self, size: int) -> None:
-        if size > self._budget.free:
+        self._size += size
+        if self._size <= SMALL_BODY_BYTES:
+            return
+        if (more := self._size - self.held) > self._budget.free:
+            self._budget.make_room(more, for_body_of=self._size)
+        if more > self._budget.free or self._gave_way:
             raise Overloaded("the server is holding too many uploads; try again shortly")
-        self._budget.free -= size
-        self._held += size
+        self._budget.free -= more
+        self.held += more

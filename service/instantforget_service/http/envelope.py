@@ -14,16 +14,14 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from instantforget_service.errors import ApiError, BadRequest, InternalError, Overloaded, Unavailable
-from instantforget_service.http.body import BodyReader, Budget
+from instantforget_service.http.body import SMALL_BODY_BYTES, BodyReader, Budget
 from instantforget_service.names import NAME_PATTERN, NAME_RULE
 from instantforget_service.service import Service
 from instantforget_service.serving.model import QUEUE_FULL
-from instantforget_service.state.store import StoreDown
+from instantforget_service.state.store import HeldOnly, StoreDown
 
 PREDICT = "/v1/predict"
 IMAGE_ROUTES = re.compile(f"{PREDICT}|/v2/models/.+/infer")
-SMALL_BODY_BYTES = 64 << 10
-"""Other routes parse on the event loop, some before they know the caller."""
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +68,7 @@ class Envelope:
             name.decode("latin-1"): value.decode("latin-1") for name, value in reversed(scope["headers"])
         }
         takes_images = IMAGE_ROUTES.fullmatch(scope["path"].removeprefix(scope.get("root_path", "")))
+        # Other routes parse on the event loop, some before they know the caller.
         limit = self._settings.max_body_bytes if takes_images else SMALL_BODY_BYTES
         body = BodyReader(
             receive,
@@ -94,7 +93,7 @@ class Envelope:
         route = scope["route"].path if "route" in scope else fixed_path
         self._metrics.count_request(route, status, seconds)
         if code := scope.get("error_code"):
-            self._metrics.errors.labels(code).inc()
+            self._metrics.errors.labels(code, "predict" if IMAGE_ROUTES.fullmatch(route) else "other").inc()
         # Under overload, a line for each 429 would only add to it.
         level = logging.INFO if code and status != HTTPStatus.TOO_MANY_REQUESTS else logging.DEBUG
         if log.isEnabledFor(level):
@@ -108,7 +107,12 @@ async def answer_error(request: Request, error: Exception) -> Response:
         unparsed = isinstance(error.body, bytes)
         error = BadRequest("send JSON, with 'Content-Type: application/json'") if unparsed else invalid(error)
     elif not isinstance(error, HTTPException):
-        error = Unavailable("the shared state cannot be reached, so this could not be confirmed")
+        log.error("The state could not be stored or read: %s", error)
+        error = Unavailable(
+            "the shared state cannot be reached or written, so this could not be confirmed; "
+            "the log has the cause"
+            + (". It holds in this process, and is stored when it can be" * isinstance(error, HeldOnly))
+        )
     return _response(request.scope, error)
 
 

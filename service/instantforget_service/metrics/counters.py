@@ -54,9 +54,10 @@ class Metrics:
         self.score = histogram("score", "The inputs' scores.", SCORES, *stream)
         self.p_value = histogram("p_value", "P-values, uniform on clean traffic.", P_VALUES, *stream)
         self.requests = counter("requests", "HTTP requests.", "route", "status")
-        self.errors = counter("errors", "Refused and failed requests.", "code")
+        self.errors = counter("errors", "Refused and failed requests.", "code", "kind")
         for error in ApiError.__subclasses__():
-            self.errors.labels(error.code)  # from 0, so that a rate sees the first
+            for kind in "predict", "other":
+                self.errors.labels(error.code, kind)  # from 0, so that a rate sees the first
         self.latency = histogram("request_duration_seconds", "Time to answer with success.", SECONDS, "route")
         self.batch_size = histogram("batch_size", "Inputs in a batch.", BATCH_SIZES, "model")
         self.batch_time = histogram("batch_duration_seconds", "Time to run a batch.", SECONDS, "model")

@@ -27,6 +27,12 @@ async def body_of(request: Request) -> bytes:
     return cast(bytes, (await request.receive())["body"])
 
 
+async def departure_of(request: Request) -> None:
+    """Returns when the caller has left. The body must have been read."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
 def caller_of(request: Request) -> Caller:
     return service_of(request).access.identify(header(request, "authorization"))
 

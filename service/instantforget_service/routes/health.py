@@ -10,7 +10,9 @@ router = APIRouter(tags=["operate"])
 
 @router.get("/healthz")
 @router.get("/v2/health/live")
-async def live() -> dict[str, bool]:
+async def live(request: Request) -> dict[str, bool]:
+    if any(model.is_beyond_repair for model in service_of(request).models):
+        raise Unavailable("an engine cannot be rebuilt, so this process must be restarted")
     return {"live": True}
 
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from instantforget_service.errors import Forbidden, NotFound, Unavailable
 from instantforget_service.http import tensors
-from instantforget_service.routes.context import BEARER, body_of, caller_of, header, service_of
+from instantforget_service.routes.context import BEARER, body_of, caller_of, departure_of, header, service_of
 from instantforget_service.service import Answered
+from instantforget_service.serving.decoders import LIGHT_BYTES
 from instantforget_service.serving.model import ServedModel
-from instantforget_service.serving.uploads import LIGHT_BYTES
 
 router = APIRouter(tags=["Open Inference Protocol"])
 
@@ -101,6 +101,7 @@ async def infer(request: Request, name: str) -> Response:
         model_name=name,
         stream_name=caller.stream(None if asked is None else str(asked)),
         request_id=request.scope["request_id"],
+        departure=partial(departure_of, request),
     )
     arrays = _outputs(answered)
     if hidden := {output.name for output in message.outputs or ()} - arrays.keys():

@@ -17,6 +17,8 @@ class ModelFacts(BaseModel):
     engine: str
     ready: bool
     class_names: list[str]
+    fpr: float
+    """That of a stream which sets none."""
 
 
 def _facts(model: ServedModel) -> ModelFacts:
@@ -27,6 +29,7 @@ def _facts(model: ServedModel) -> ModelFacts:
         method=manifest.method.name,
         engine=model.predictor.engine.description,
         ready=model.ready,
+        fpr=manifest.fpr,
         class_names=[model.bundle.class_name(label) for label in range(manifest.num_classes)],
     )
 

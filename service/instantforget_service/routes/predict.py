@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Annotated
 
 import orjson
@@ -10,8 +11,15 @@ from instantforget_service.errors import BadRequest
 from instantforget_service.feedback import Feedback, FeedbackResult, take_feedback
 from instantforget_service.http.formats import Base64Images, uploads_in
 from instantforget_service.names import NAME_PATTERN
-from instantforget_service.routes.context import body_of, caller_of, header, requiring, service_of
-from instantforget_service.serving.uploads import LIGHT_BYTES
+from instantforget_service.routes.context import (
+    body_of,
+    caller_of,
+    departure_of,
+    header,
+    requiring,
+    service_of,
+)
+from instantforget_service.serving.decoders import LIGHT_BYTES
 
 router = APIRouter(tags=["predict"])
 
@@ -74,6 +82,7 @@ async def predict(request: Request) -> Response:
         model_name=query.get("model"),
         stream_name=stream,
         request_id=request.scope["request_id"],
+        departure=partial(departure_of, request),
     )
     answer = {"id": answered.id, "model": answered.model.name, "predictions": answered.shown()}
     return Response(orjson.dumps(answer), media_type="application/json")

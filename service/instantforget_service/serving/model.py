@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from instantforget_service.settings import Settings
 
 Input = NDArray[Any]
 RECOVERY_PAUSE_SECONDS = 2
+MOST_RESTARTS = 3
 QUEUE_FULL = "the queue is full; try again shortly"
 
 log = logging.getLogger(__name__)
@@ -30,17 +31,26 @@ class ServedModel:
     """Built in the loader's thread, since compiling takes seconds; then used from the event loop alone."""
 
     def __init__(
-        self, name: str, path: Path, bundle: Bundle, settings: Settings, metrics: Metrics, loader: Executor
+        self,
+        name: str,
+        path: Path,
+        bundle: Bundle,
+        settings: Settings,
+        metrics: Metrics,
+        loader: Executor,
+        on_lost_gpu: Callable[[], None],
     ) -> None:
         self.name = name
         self.bundle = bundle
         self.ready = True
+        self.failed_restarts = 0
         self.requests = 0
         """Under way; a replaced model closes when this reaches 0."""
         self._path = path
         self._settings = settings
         self._metrics = metrics
         self._loader = loader
+        self._on_lost_gpu = on_lost_gpu
         self._depth_gauge = metrics.queue_depth.labels(name)
         self._depth = self._referee_depth = 0
         self._recovery: asyncio.Task[None] | None = None
@@ -48,6 +58,11 @@ class ServedModel:
         max_batch = settings.max_batch or self.predictor.engine.full_batch
         self._screening = Batcher(self._screen, max_batch=max_batch, lanes=self.predictor.engine.lanes)
         self._referring = Batcher(self._refer, max_batch=max_batch, lanes=1)
+
+    @property
+    def is_beyond_repair(self) -> bool:
+        """Only a new process can help."""
+        return self.failed_restarts >= MOST_RESTARTS
 
     @property
     def full(self) -> bool:
@@ -133,10 +148,14 @@ class ServedModel:
         while not self.ready:
             try:
                 self.predictor = await asyncio.wrap_future(self._loader.submit(self._start))
-                self.ready = True
+                self.ready, self.failed_restarts = True, 0
                 log.info("The engine of model %s is back", self.name)
             except Exception:
                 log.exception("The engine of model %s did not restart", self.name)
+                self.failed_restarts += 1
+                # A fatal CUDA error spoils the context for the life of the process.
+                if self.is_beyond_repair and "cuda" in self.predictor.engine.description:
+                    self._on_lost_gpu()
                 await asyncio.sleep(RECOVERY_PAUSE_SECONDS)
 
 

@@ -5,15 +5,17 @@ import ctypes
 import gc
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from instantforget import Bundle
+from instantforget.errors import BundleError
 from instantforget_service.errors import ConfigurationError, Conflict, NotFound
 from instantforget_service.metrics import Metrics
 from instantforget_service.serving.model import ServedModel
 from instantforget_service.serving.threads import deferential_threads
 from instantforget_service.settings import Settings
+from instantforget_service.state.changes import SharedState
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,10 @@ def return_memory() -> None:
 
 
 class ModelPool:
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, metrics: Metrics, state: SharedState) -> None:
+        self.on_lost_gpu: Callable[[], None] = lambda: None
+        """For whoever owns the process to replace."""
+        self._state = state
         self._settings = settings
         self._metrics = metrics
         self.paths = bundle_names(settings.bundles)
@@ -44,6 +49,9 @@ class ModelPool:
         }
         self._default = next(iter(self.paths))
         self._reloading = asyncio.Lock()
+        for model in self:
+            if fault := self._unreachable_fpr(model.bundle):
+                log.warning("Model %s flags more than was asked: %s", model.name, fault)
 
     def __iter__(self) -> Iterator[ServedModel]:
         return iter(list(self._models.values()))
@@ -61,6 +69,12 @@ class ModelPool:
                 bundle = await asyncio.to_thread(self._open, name)
                 if bundle.digest == old.bundle.digest:
                     return old
+                if fault := self._unreachable_fpr(bundle):
+                    raise BundleError(fault)
+                if (fpr := bundle.manifest.fpr) > old.bundle.manifest.fpr:
+                    log.warning(
+                        "The new bundle of %s raises the FPR of streams that set none to %g", name, fpr
+                    )
                 self._models[name] = await asyncio.wrap_future(self._loader.submit(self._serve, name, bundle))
             except Exception as error:  # whatever is wrong with the new bundle, the old one must live
                 log.error("Model %s keeps its bundle, because the new one is bad: %s", name, error)
@@ -78,11 +92,29 @@ class ModelPool:
             model.close()
         self._loader.shutdown()
 
+    def _unreachable_fpr(self, bundle: Bundle) -> str | None:
+        held_out = bundle.clean_scores
+        for name, stream in self._state.streams.items():
+            if stream.fpr and stream.fpr < held_out.lowest_fpr:
+                return (
+                    f"stream {name} has an FPR of {stream.fpr:g}, and {len(held_out):,} held-out images "
+                    f"allow no less than {held_out.lowest_fpr:.3g}. Raise it, or add images"
+                )
+        return None
+
     def _open(self, name: str) -> Bundle:
         return Bundle.load(self.paths[name], trust_code=self._settings.trust_code, lazy=True)
 
     def _serve(self, name: str, bundle: Bundle) -> ServedModel:
-        model = ServedModel(name, self.paths[name], bundle, self._settings, self._metrics, self._loader)
+        model = ServedModel(
+            name,
+            self.paths[name],
+            bundle,
+            self._settings,
+            self._metrics,
+            self._loader,
+            lambda: self.on_lost_gpu(),
+        )
         facts = {"model": name, "engine": model.predictor.engine.description, "digest": bundle.digest}
         log.info("Model loaded", extra={"facts": facts})
         return model

@@ -27,7 +27,6 @@ class RemotePredictor:
 
     def __init__(self, bundle: Bundle, path: Path) -> None:
         self.preprocessing = bundle.manifest.preprocessing
-        self.prepare_all = self.preprocessing.prepare_all
         self._wanted = path, bundle.digest
         self._lost = False
         connection, self.engine = self._connect()

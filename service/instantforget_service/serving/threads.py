@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 NICENESS = 7
 
 
-def deferential_threads(count: int, name: str) -> ThreadPoolExecutor:
+def deferential_threads(count: int, name: str, *, niceness: int = NICENESS) -> ThreadPoolExecutor:
     """Threads that these start, such as an engine's, inherit their priority."""
-    return ThreadPoolExecutor(count, name, initializer=_give_way)
+    return ThreadPoolExecutor(count, name, initializer=_give_way, initargs=(niceness,))
 
 
-def _give_way() -> None:
+def _give_way(niceness: int) -> None:
     if sys.platform == "linux":  # elsewhere a process has one priority for all its threads
-        os.nice(NICENESS)
+        os.nice(niceness)

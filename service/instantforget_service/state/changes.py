@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from instantforget_service.state.store import Store, StoreDown
+from instantforget_service.state.store import HeldOnly, Store, StoreDown
 from instantforget_service.streams import Stream
 
 POLL_SECONDS = 0.1
@@ -33,6 +33,11 @@ class Change(BaseModel, frozen=True):
     name: str
     values: dict[str, Any] = {}
 
+    @property
+    def only_raises_the_guard(self) -> bool:
+        raising = ("mode", "enforce"), ("abstain", True), ("withhold", True)
+        return self.action == "set stream" and all(item in raising for item in self.values.items())
+
 
 class SharedState:
     """Readers use the attributes, which are replaced whole and never block; the rest is for threads."""
@@ -45,14 +50,25 @@ class SharedState:
         """Whether the store has ever answered."""
         self.up = True
         self._history: deque[Change] = deque(maxlen=HISTORY_IN_MEMORY)
+        self._unstored: list[Change] = []
         self._count = 0
         self._last_entry = ""
         self._turn = threading.Lock()
 
     def record(self, change: Change) -> None:
-        self.store.append(change.model_dump_json())
-        log.info(change.action, extra={"facts": change.model_dump(include={"by", "name", "values"})})
-        self.refresh()
+        """Raises `StoreDown` unless the change is both stored and in force."""
+        with self._turn:
+            try:
+                self._catch_up()
+                self.store.append(change.model_dump_json())
+            except StoreDown as error:
+                if not change.only_raises_the_guard:
+                    raise
+                self._unstored.append(change)
+                self.streams = _applied(self.streams, change)
+                raise HeldOnly(error) from error
+            log.info(change.action, extra={"facts": change.model_dump(include={"by", "name", "values"})})
+            self._catch_up()
 
     def history(self) -> list[Change]:
         with self._turn:
@@ -63,7 +79,7 @@ class SharedState:
         with self._turn:
             try:
                 self._catch_up()
-            except (StoreDown, ValueError) as error:
+            except StoreDown as error:
                 if self.up:
                     log.warning("Cannot read the shared state; keeping the last known modes: %s", error)
                 self.up = False
@@ -71,33 +87,73 @@ class SharedState:
                 self.up = self.known = True
 
     def _catch_up(self) -> None:
-        restarted = self._count and self.store.read(self._count - 1, 1) != [self._last_entry]
+        restarted = bool(self._count) and self.store.read(self._count - 1, 1) != [self._last_entry]
         start = 0 if restarted else self._count
         entries: list[str] = []
         while page := self.store.read(start + len(entries), PAGE):
             entries += page
-        if not entries and not restarted:
-            return
-        changes = [Change.model_validate_json(entry) for entry in entries]
-        streams = dict(self.streams)
-        if restarted:  # What lowers the guard is forgotten; what raises it is not.
-            cautious = {
-                name: Stream(abstain=old.abstain, withhold=old.withhold) for name, old in streams.items()
-            }
-            streams = {name: stream for name, stream in cautious.items() if stream != Stream()}
-        reloads = dict(self.reloads)
-        for change in changes:
-            if change.action == "set stream":
-                streams[change.name] = Stream(
-                    **streams.get(change.name, Stream()).model_dump() | change.values
+        if entries or restarted:
+            self._replay(entries, start, restarted=restarted)
+        if self._unstored:
+            while self._unstored:
+                self.store.append(self._unstored[0].model_dump_json())
+                del self._unstored[0]
+            self._catch_up()
+
+    def _replay(self, entries: list[str], start: int, *, restarted: bool) -> None:
+        streams, reloads, changes = {} if restarted else self.streams, dict(self.reloads), []
+        for number, entry in enumerate(entries, start + 1):
+            try:
+                streams = _applied(streams, change := Change.model_validate_json(entry))
+            except ValueError:
+                # Nobody knows what it undid. This is part of the replay, so every replica agrees.
+                log.error(
+                    "Entry %d of the shared state is unreadable, so what was set before it is enforced",
+                    number,
                 )
-            elif change.action == "delete stream":
-                streams.pop(change.name, None)
-            else:
+                streams = {name: Stream(**_cautious(stream)) for name, stream in streams.items()}
+                continue
+            changes.append(change)
+            if change.action == "reload model":
                 reloads[change.name] = change
         if restarted:
             log.warning("The shared state was emptied or replaced; streams that it lost are enforced")
             self._history.clear()
+            self._unstored[:0] = _lost_caution(self.streams, changes)
+        for change in self._unstored:
+            streams = _applied(streams, change)
         self._history += changes
         self.streams, self.reloads = streams, reloads
         self._count, self._last_entry = start + len(entries), entries[-1] if entries else ""
+
+
+def _applied(streams: dict[str, Stream], change: Change) -> dict[str, Stream]:
+    if change.action == "set stream":
+        return streams | {
+            change.name: Stream(**streams.get(change.name, Stream()).model_dump() | change.values)
+        }
+    if change.action == "delete stream":
+        return {name: stream for name, stream in streams.items() if name != change.name}
+    if "digest" not in change.values:
+        raise ValueError("a reload names its bundle")
+    return streams
+
+
+def _cautious(stream: Stream) -> dict[str, Any]:
+    """The settings that raise the guard. When the state is in doubt they are kept, and the rest forgotten."""
+    return {name: True for name in ("abstain", "withhold") if getattr(stream, name)}
+
+
+def _lost_caution(known: dict[str, Stream], stored: list[Change]) -> list[Change]:
+    """To be stored again, so that a replica which starts later agrees with those that remember."""
+    lost = {name: _cautious(stream) for name, stream in known.items()}
+    for change in stored:
+        if change.action != "reload model" and change.name in lost:
+            said = lost[change.name] if change.action == "delete stream" else change.values
+            lost[change.name] = {key: value for key, value in lost[change.name].items() if key not in said}
+    by = Actor(credential="a replica's memory", user=None, address=None)
+    return [
+        Change(by=by, action="set stream", name=name, values=values)
+        for name, values in lost.items()
+        if values
+    ]

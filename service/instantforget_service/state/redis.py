@@ -1,5 +1,6 @@
 """State that replicas share."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import cast
@@ -8,10 +9,11 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from instantforget_service.state.store import FORMAT_VERSION, StoreDown
+from instantforget_service.state.store import FORMAT_VERSION, MOST_CLAIMS, StoreDown
 
 PREFIX = f"instantforget:{FORMAT_VERSION}"
 CHANGES = f"{PREFIX}:changes"
+CLAIMS = f"{PREFIX}:claims"
 
 
 class RedisStore:
@@ -20,6 +22,7 @@ class RedisStore:
         self._redis = redis.Redis.from_url(
             url,
             decode_responses=True,
+            encoding_errors="replace",
             socket_timeout=1,
             socket_connect_timeout=1,
             retry=Retry(NoBackoff(), 0),
@@ -35,9 +38,16 @@ class RedisStore:
 
     def claim(self, names: Sequence[str], seconds: int) -> list[bool]:
         with _reporting_outage(), self._redis.pipeline() as pipeline:
+            now = time.time()
+            pipeline.zremrangebyscore(CLAIMS, "-inf", now)
             for name in names:
-                pipeline.set(f"{PREFIX}:claim:{name}", 1, nx=True, ex=seconds)
-            return [bool(won) for won in pipeline.execute()]
+                # Earlier releases stored each claim as a key of its own.
+                pipeline.exists(f"{PREFIX}:claim:{name}").zadd(CLAIMS, {name: now + seconds}, nx=True)
+            replies = pipeline.zremrangebyrank(CLAIMS, 0, -MOST_CLAIMS - 1).execute()[1:-1]
+            return [
+                bool(added and not earlier)
+                for earlier, added in zip(replies[::2], replies[1::2], strict=True)
+            ]
 
 
 @contextmanager

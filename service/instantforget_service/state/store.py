@@ -2,10 +2,16 @@ from collections.abc import Sequence
 from typing import Protocol
 
 FORMAT_VERSION = 1
+# Past this the oldest are forgotten, and feedback on those inputs could count a second time.
+MOST_CLAIMS = 1_000_000
 
 
 class StoreDown(Exception):
     pass
+
+
+class HeldOnly(StoreDown):
+    """The change could not be stored, but this process acts on it, because it only raises the guard."""
 
 
 class Store(Protocol):

@@ -65,6 +65,8 @@ tests:
       - {series: 'instantforget_errors_total{job="instantforget", instance="a", code="overloaded"}', values: 0+50x30}
       - {series: 'instantforget_errors_total{job="instantforget", instance="a", code="bad_input"}', values: 0+300x30}
       - {series: 'instantforget_errors_total{job="instantforget", instance="a", code="engine_failed"}', values: 0+1x30}
+      # Probes and admin routes are not among the requests that the share is of.
+      - {series: 'instantforget_errors_total{job="instantforget", instance="a", code="unavailable", kind="other"}', values: 0+90x30}
     promql_expr_test:
       - eval_time: 10m
         expr: *firing

@@ -19,6 +19,7 @@ def default_method(features: Features, trial: Trial, seed: int, correction: str 
             features.model,
             as_data(trial.calibration),
             correction=correction,
+            referee="none" if correction else None,  # Another correction is there to be seen alone.
             seed=seed,
             engine="eager",
             progress=progress,

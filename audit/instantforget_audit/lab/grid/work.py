@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from filelock import FileLock, Timeout
 
+from instantforget.engines.hardware import best_device
 from instantforget.errors import InstantForgetError
 from instantforget.models import Classifier
 from instantforget.models.classifier import trial_batch
@@ -56,7 +57,7 @@ def _timed(work: Callable[[], Json]) -> Json:
     with (watch := Stopwatch()).running():
         result = work()
     hardware = f"{torch.cpu.get_capabilities()['cpu_name']}, {torch.get_num_threads()} thread(s)"
-    if torch.cuda.is_available():
+    if best_device() == "cuda":
         hardware = f"{torch.cuda.get_device_name()}; {hardware}"
     return {**result, **asdict(watch), "hardware": hardware}
 

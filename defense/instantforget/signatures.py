@@ -1,0 +1,36 @@
+"""Names a file's format from its first bytes, so that a refusal can say what it met."""
+
+import re
+
+_FORMATS = {
+    "HEIC": rb".{4}ftyp(hei|hev|mif1|msf1)",
+    "AVIF": rb".{4}ftypavi",
+    "MP4 or QuickTime video": rb".{4}ftyp",
+    "DICOM": rb".{128}DICM",
+    "JPEG 2000": rb"\0\0\0\x0cjP|\xffO\xffQ",
+    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL",
+    "PPM or PGM": rb"P[1-7]\s",
+    "Photoshop": rb"8BPS",
+    "OpenEXR": rb"v/1\x01",
+    "ICO": rb"\0\0\x01\0[^\0]\0",
+    "PDF": rb"%PDF",
+    "SVG": rb".{0,200}<svg",
+    "HTML": rb"(?i:\s*<(!doctype )?html)",
+    "HDF5 or Keras": rb"\x89HDF",
+    "TensorFlow Lite": rb".{4}TFL3",
+    "GGUF": rb"GGUF",
+    "ONNX": rb"\x08[\x03-\x14][\x12\x3a]",
+    "Keras": rb"PK\x03\x04.{26}metadata\.json",
+    "NumPy .npz": rb"PK\x03\x04.{26}[\w/]+\.npy",
+    "PyTorch .pt2": rb"PK\x03\x04.{26}[^/]*/(archive_format|data/(weights|constants|sample_inputs)/|models/)",
+    "ZIP": rb"PK\x03\x04",
+    "gzip": rb"\x1f\x8b",
+    "tar": rb".{257}ustar",
+}
+SIGNATURE_BYTES = 512
+
+
+def format_of(start: bytes) -> str | None:
+    """For formats that users bring, and that are not read as images or as checkpoints."""
+    start = start[:SIGNATURE_BYTES]
+    return next((name for name, pattern in _FORMATS.items() if re.match(pattern, start, re.DOTALL)), None)
