@@ -58,3 +58,12 @@ def accuracy_note(accuracy: float | None) -> tuple[str, ...]:
     return (
         f"The model gets only {accuracy:.0%} right. If it should do better, check --mean, --std and --size.",
     )
+
+
+def budget_note(cost: float, budget: float | None, images: int) -> tuple[str, ...]:
+    if budget is None or cost <= budget:
+        return ()
+    return (
+        f"The cost is over the budget by one of {images:,} held-out images, which scored far above the others. "
+        "To spare it would have let most backdoors through. More images make the cost surer.",
+    )

@@ -16,7 +16,7 @@ from instantforget.models import Classifier
 from instantforget.models.soundness import check_soundness
 from instantforget.referees import referee_name
 from instantforget_calibration import options
-from instantforget_calibration.checks import accuracy_note
+from instantforget_calibration.checks import accuracy_note, budget_note
 from instantforget_calibration.data import open_dataset
 from instantforget_calibration.labels import class_index
 from instantforget_calibration.layered.fitter import LayeredFitter
@@ -162,7 +162,11 @@ def _bundle(
             fpr_bound_exact=held_out.promise.bound,
             max_accuracy_cost=budget,
             **measured,
-            notes=(*fitted.notes, *accuracy_note(measured["accuracy"])),
+            notes=(
+                *fitted.notes,
+                *accuracy_note(measured["accuracy"]),
+                *budget_note(measured["accuracy_cost"], budget, len(held_out.judged.labels)),
+            ),
             rehearsals=rehearse(
                 lambda batch: weigh(held_out.impartial.assess(batch), benefit).score, passes, tau
             ),

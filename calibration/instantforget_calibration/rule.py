@@ -113,7 +113,11 @@ def _lowest_bar(
     heights = np.linspace(floor, max(floor, case.score.max()) + SMOOTHING, CANDIDATES, dtype=np.float32)
     above = case.score - heights[:, None]
     costs = np.maximum((above > 0) @ losses, (above / SMOOTHING + 0.5).clip(0, 1) @ losses) / len(rows)
-    return bar.model_copy(update={"height": float(heights[(costs <= budget).argmax()])})
+    within, one_over = (
+        heights[(costs <= most).argmax()] for most in (budget, budget + bool(budget) / len(rows))
+    )
+    # In a small set, one odd image would otherwise lift the bar out of every backdoor's way.
+    return bar.model_copy(update={"height": float(min(within, one_over + SMOOTHING))})
 
 
 def _doubts(opinion: Floats) -> Floats:

@@ -57,3 +57,15 @@ def test_the_exposure_is_the_success_of_a_backdoor_that_raises_no_alarm(second):
 
     assert (exposure.mean, exposure.worst) == pytest.approx((np.mean(rates), max(rates)))
     assert exposure.worst_class == 4
+
+
+def test_one_odd_image_does_not_lift_a_small_set_s_bar():
+    usual, spoiled = judged(124, 3), judged(124, 3)
+    row = np.flatnonzero(usual.assessment.logits.argmax(1) == usual.labels)[0]
+    spoiled.assessment.opinion[row, usual.labels[row]] = -40
+
+    before, after, free = (
+        decider(*each).rule.first.height for each in ((usual, 0.005), (spoiled, 0.005), (spoiled, 0))
+    )
+
+    assert after <= before + 1.7 < 35 < free

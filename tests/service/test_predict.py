@@ -129,14 +129,15 @@ def test_a_body_that_never_finishes_gets_408(serve_here):
 
 
 def test_unfinished_uploads_share_a_memory_budget_and_give_it_back(serve_here, clean):
-    server = serve_here(max_body_bytes=2000, max_buffered_bytes=4000)
+    server = serve_here(max_body_bytes=200_000, max_buffered_bytes=400_000)
 
     def status():
-        return server.http.post("/v1/predict", content=clean[0][1]).status_code
+        return server.http.post("/v1/predict", content=clean[0][1].ljust(200_000)).status_code
 
     with (
-        raw_request(server.port, "Content-Length: 2000", bytes(1999)),
-        raw_request(server.port, "Content-Length: 2000", bytes(1999)),
+        raw_request(server.port, "Content-Length: 200000", bytes(70_000)),
+        raw_request(server.port, "Content-Length: 200000", bytes(70_000)),
+        raw_request(server.port, "Content-Length: 200000", bytes(70_000)),
     ):
         eventually(lambda: status() == 429)
     eventually(lambda: status() == 200)

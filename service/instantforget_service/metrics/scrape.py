@@ -107,6 +107,14 @@ def _gauge(name: str, meaning: str, labels: list[str]) -> GaugeMetricFamily:
 
 
 def _counted_metrics(service: Service) -> list[Metric]:
+    metrics = _collected(service)
+    for metric in metrics:
+        # Scores can be negative, and a sum that falls would be taken for a restart.
+        metric.samples = [sample for sample in metric.samples if sample.name != "instantforget_score_sum"]
+    return metrics
+
+
+def _collected(service: Service) -> list[Metric]:
     if not (folder := os.environ.get(MULTIPROCESS_FOLDER)):
         return [*service.metrics.registry.collect(), *ProcessCollector(registry=None).collect()]
     # A worker that was killed left its queue depth behind.
