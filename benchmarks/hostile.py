@@ -32,7 +32,7 @@ def many_tiles() -> bytes:
     return tiled_tiff(16, 65_000, (65_520, 16))
 
 
-def many_scans(side: int = 1000, scans: int = 3000) -> bytes:
+def many_scans(side: int = 4000, scans: int = 400) -> bytes:
     Image.new("L", (side, side)).save(file := io.BytesIO(), "JPEG", progressive=True)
     content = file.getvalue()
     return content[:-2] + content[content.rindex(b"\xff\xda") : -2] * scans + content[-2:]

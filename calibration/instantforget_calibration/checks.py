@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from instantforget.bundle.manifest import Exposure
 from instantforget.conformal import images_needed
 from instantforget.errors import CalibrationRefused
 
@@ -10,6 +11,7 @@ from instantforget.errors import CalibrationRefused
 LEAST_AGREEMENT = 0.15
 FEWEST_LABELS_TO_JUDGE = 20
 USUAL_ACCURACY = 0.6
+USUAL_EXPOSURE = 0.1
 
 
 def check_finite(*outputs: Tensor) -> None:
@@ -64,6 +66,16 @@ def budget_note(cost: float, budget: float | None, images: int) -> tuple[str, ..
     if budget is None or cost <= budget:
         return ()
     return (
-        f"The cost is over the budget by one of {images:,} held-out images, which scored far above the others. "
-        "To spare it would have let most backdoors through. More images make the cost surer.",
+        f"The cost is over the budget by one of {images:,} held-out images, which scored far above the "
+        "others. To spare it would have let most backdoors through. More images make the cost surer.",
+    )
+
+
+def exposure_note(exposure: Exposure | None) -> tuple[str, ...]:
+    if exposure is None or exposure.mean <= USUAL_EXPOSURE:
+        return ()
+    return (
+        "The referee is much less accurate than the model, so much is left to the gate, which an attacker "
+        "can train against. Add images, add --referee hf:facebook/dinov2-small, or raise "
+        "--max-accuracy-cost.",
     )

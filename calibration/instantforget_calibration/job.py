@@ -10,13 +10,13 @@ import torch
 
 from instantforget import conformal
 from instantforget.bundle import Bundle, CalibrationReport, Manifest
-from instantforget.decision import Decider, weigh
+from instantforget.decision import Decider
 from instantforget.errors import CalibrationRefused
 from instantforget.models import Classifier
 from instantforget.models.soundness import check_soundness
 from instantforget.referees import referee_name
 from instantforget_calibration import options
-from instantforget_calibration.checks import accuracy_note, budget_note
+from instantforget_calibration.checks import accuracy_note, budget_note, exposure_note
 from instantforget_calibration.data import open_dataset
 from instantforget_calibration.labels import class_index
 from instantforget_calibration.layered.fitter import LayeredFitter
@@ -138,8 +138,8 @@ def _bundle(
         fitted.method.assessor(classifier, tensors, first), referees, benefit, passes, fpr
     )
     clean_scores, tau = held_out.promise.clean_scores, held_out.promise.threshold
-    rule = None if budget is None else fit_rule(held_out.judged, benefit, tau, budget)
-    measured = effects(held_out.judged, Decider(clean_scores, fpr, benefit, rule))
+    rule = None if budget is None else fit_rule(held_out.judged, tau, budget)
+    measured = effects(held_out.judged, Decider(clean_scores, fpr, held_out.judged.benefit, rule))
     manifest = Manifest(
         model=classifier.recipe,
         head=classifier.head,
@@ -165,11 +165,10 @@ def _bundle(
             notes=(
                 *fitted.notes,
                 *accuracy_note(measured["accuracy"]),
+                *exposure_note(measured["exposure"]),
                 *budget_note(measured["accuracy_cost"], budget, len(held_out.judged.labels)),
             ),
-            rehearsals=rehearse(
-                lambda batch: weigh(held_out.impartial.assess(batch), benefit).score, passes, tau
-            ),
+            rehearsals=rehearse(lambda batch: held_out.impartial.weigh(batch)[1].score, passes, tau),
         ),
     )
     tensors |= {

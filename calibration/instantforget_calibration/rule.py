@@ -33,6 +33,8 @@ class Judged:
     second: Floats | None
     """The second referees' opinion."""
     labels: NDArray[np.int64]
+    benefit: Floats
+    """For each class, or for each image and class."""
 
     @property
     def truth(self) -> NDArray[np.float64]:
@@ -45,16 +47,16 @@ class Judged:
         return np.where(self.labels >= 0, self.labels, self.assessment.logits.argmax(1))
 
 
-def fit_rule(judged: Judged, benefit: Floats, threshold: float, budget: float) -> Rule:
+def fit_rule(judged: Judged, threshold: float, budget: float) -> Rule:
     """Each bar keeps within the budget by itself, since a busy server may leave the second referees out."""
     first = judged.assessment
     everyone = np.ones(len(judged.labels), bool)
-    bar = _lowest_bar(judged, first, everyone, benefit, threshold, budget)
+    bar = _lowest_bar(judged, first, everyone, threshold, budget)
     if judged.second is None:
         return Rule(first=bar)
     ask_above = min(0 if first.opinion is None else -SURE, bar.height)
-    asked = weigh(first, benefit).score > ask_above
-    second = _lowest_bar(judged, first.hearing(judged.second), asked, benefit, threshold, budget)
+    asked = weigh(first, judged.benefit).score > ask_above
+    second = _lowest_bar(judged, first.hearing(judged.second), asked, threshold, budget)
     return Rule(first=bar, second=second, ask_above=ask_above)
 
 
@@ -75,19 +77,19 @@ def effects(judged: Judged, decider: Decider) -> dict[str, Any]:
         "changed": changed,
         "referee_accuracy": None if opinion is None else (opinion.argmax(1) == judged.classes).mean(),
         "referred": referred,
-        "exposure": rule and exposure(judged, decider.benefit, rule),
+        "exposure": rule and exposure(judged, rule),
     }
 
 
-def exposure(judged: Judged, benefit: Floats, rule: Rule) -> Exposure | None:
+def exposure(judged: Judged, rule: Rule) -> Exposure | None:
     """Supposes that the model gives each image each wrong class in turn, and that the gate stays quiet."""
     first = judged.assessment
     if first.opinion is None:
         return None
-    scores = _doubts(first.opinion) - benefit
+    scores = _doubts(first.opinion) - judged.benefit
     wins = scores <= rule.first.height
     if rule.second and rule.ask_above is not None and judged.second is not None:
-        again = _doubts(cast(Floats, first.hearing(judged.second).opinion)) - benefit
+        again = _doubts(cast(Floats, first.hearing(judged.second).opinion)) - judged.benefit
         wins = np.where(scores > rule.ask_above, again <= rule.second.height, wins)
     wrong = _wrong_classes(judged)
     by_target = (wins & wrong).sum(0) / wrong.sum(0).clip(1)
@@ -98,17 +100,16 @@ def _lowest_bar(
     judged: Judged,
     assessment: Assessment,
     rows: NDArray[np.bool_],
-    benefit: Floats,
     threshold: float,
     budget: float,
 ) -> Bar:
     floor, sure = threshold, 0.0  # The gate alone overrules nothing that it does not flag.
     if assessment.opinion is not None:
         doubts, wrong = _doubts(assessment.opinion), _wrong_classes(judged)
-        floor = max(0, float(np.quantile((doubts - benefit)[wrong], SMALL_EXPOSURE)))
+        floor = max(0, float(np.quantile((doubts - judged.benefit)[wrong], SMALL_EXPOSURE)))
         sure = float(np.clip(-np.quantile(doubts[wrong], SMALL_EXPOSURE), 0, SURE))
     bar = Bar(height=floor, sure=sure, drift=DRIFT)
-    case, truth, each = weigh(assessment, benefit), judged.truth, np.arange(len(rows))
+    case, truth, each = weigh(assessment, judged.benefit), judged.truth, np.arange(len(rows))
     losses = (truth[each, case.own] - truth[each, case.others.argmax(1)]) * (rows & (case.contested(bar) > 0))
     heights = np.linspace(floor, max(floor, case.score.max()) + SMOOTHING, CANDIDATES, dtype=np.float32)
     above = case.score - heights[:, None]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from instantforget.conformal import CleanScores, exact_bound
-from instantforget.decision import Assessment, Floats, weigh
+from instantforget.decision import Assessment, Case, Floats, weigh
 from instantforget.engines import Engine, start_engine
 from instantforget.engines.close_calls import leads_of
 from instantforget.errors import EngineError
@@ -20,6 +20,7 @@ from instantforget_calibration.layered.screening import in_excess
 from instantforget_calibration.passes import Passes
 from instantforget_calibration.referee.seating import Seated
 from instantforget_calibration.rule import Judged
+from instantforget_calibration.split import Indices
 
 # Every held-out image sets the threshold. Whole logits are kept for no more than these.
 MOST_JUDGED = 10_000
@@ -39,6 +40,15 @@ class Impartial:
                 self.referees[0].opinions(Batch(*(each[rows] for each in batch))).numpy()
             )
         return assessment
+
+    def benefits(self, indices: Indices, classes: int) -> Floats:
+        if not self.referees:
+            return np.zeros((len(indices), classes), np.float32)
+        return self.referees[0].benefits(indices).numpy()
+
+    def weigh(self, batch: Batch) -> tuple[Assessment, Case]:
+        assessment = self.assess(batch)
+        return assessment, weigh(assessment, self.benefits(batch.indices, assessment.logits.shape[1]))
 
     def second_opinion(self, batch: Batch) -> Floats | None:
         opinions = [each.opinions(batch) for each in self.referees if not each.stored.sees_all]
@@ -65,7 +75,7 @@ def set_threshold(
 
     def attempt(engine: Engine) -> None:
         held_out, scoring = (
-            _assess(Impartial(engine, referees), benefit, passes, fpr),
+            _assess(Impartial(engine, referees), passes, fpr),
             Scoring(engine, benefit),
         )
         witnesses = Witnesses.record(scoring, passes.preprocessing, held_out.promise)
@@ -84,7 +94,7 @@ def set_threshold(
     return attempts[-1]
 
 
-def _assess(impartial: Impartial, benefit: Floats, passes: Passes, fpr: float) -> HeldOut:
+def _assess(impartial: Impartial, passes: Passes, fpr: float) -> HeldOut:
     indices = passes.held_out
     to_judge = np.random.default_rng(passes.seed).permutation(indices)[:MOST_JUDGED]
     # Filled in place: thousands of small kept arrays would fragment the heap between batches.
@@ -93,8 +103,7 @@ def _assess(impartial: Impartial, benefit: Floats, passes: Passes, fpr: float) -
     )
     judged, assessments, seconds = [], [], []
     for batch in passes.batches(indices, stage="threshold"):
-        assessment = impartial.assess(batch)
-        case = weigh(assessment, benefit)
+        assessment, case = impartial.weigh(batch)
         if not np.isfinite(case.score).all():
             raise EngineError("the scores of some clean images are NaN or infinite; check --mean and --std")
         columns = case.own, assessment.alarm, case.doubt, case.score, leads_of(assessment.logits)
@@ -120,5 +129,6 @@ def _assess(impartial: Impartial, benefit: Floats, passes: Passes, fpr: float) -
             Assessment.joined(assessments).at(kept),
             np.concatenate(seconds)[kept] if seconds else None,
             passes.images.labels[found[kept]],
+            impartial.benefits(found[kept], assessments[0].logits.shape[1]),
         ),
     )

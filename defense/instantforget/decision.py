@@ -126,7 +126,10 @@ class Verdict(NamedTuple, Generic[Column]):
 
 @np.errstate(invalid="ignore", over="ignore")
 def weigh(assessment: Assessment, benefit: Floats) -> Case:
-    """`benefit` is the benefit of the doubt that each class gets, where the referee hardly knows it."""
+    """`benefit` is the benefit of the doubt that each class gets, where the referee hardly knows it.
+
+    Calibration gives a row of it for each input.
+    """
     logits, alarm, others, opinion = assessment
     own = logits.argmax(1)
     score, doubt = alarm, np.full_like(alarm, np.inf)
@@ -134,7 +137,7 @@ def weigh(assessment: Assessment, benefit: Floats) -> Case:
         is_own = np.arange(logits.shape[1]) == own[:, None]
         rivals = np.where(is_own, VETOED, opinion)
         doubt = rivals.max(1) - opinion[is_own]
-        score = doubt - benefit[own] + np.maximum(alarm, 0)
+        score = doubt - np.broadcast_to(benefit, logits.shape)[is_own] + np.maximum(alarm, 0)
         others = rivals + np.maximum(others - others.max(1, keepdims=True), -HINT)
     scored = np.isfinite(score + alarm) & np.isfinite(logits).all(1)
     return Case(own, alarm, np.where(scored, doubt, np.inf), np.where(scored, score, np.inf), others)

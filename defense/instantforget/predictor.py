@@ -1,5 +1,6 @@
 """A bundle on an engine: images in, answers out. The CLI, `evaluate` and the server all go through it."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,18 +10,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from PIL import Image
 
 from instantforget.bundle import Bundle
 from instantforget.decision import ENFORCE, REASONS, Assessment, Policy, Reason, Verdict
-from instantforget.engines import Engine, Program
+from instantforget.engines import Engine, Program, probe_inputs
 from instantforget.engines.cache import CacheEntry
 from instantforget.engines.choice import float32_twin
 from instantforget.engines.close_calls import SecondLook, lead_error, safe_lead
 from instantforget.engines.eager import EagerEngine
 from instantforget.images import Source
 from instantforget.witnesses import Promise, Scoring, Witnesses
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +121,10 @@ class Predictor:
             Witnesses.record(scoring, self.preprocessing, promise).check(
                 Scoring(program.eager, benefit), promise
             )
+        elif not torch.equal(
+            *(engine(probe_inputs(self.preprocessing, 1))[0].nan_to_num() for _ in range(2))
+        ):
+            log.warning("This bundle's model is random, so its answers vary. Is F.dropout left on?")
 
     def predict(
         self, sources: Source | Iterable[Source], *, policy: Policy = ENFORCE, batch_size: int = 32

@@ -32,13 +32,25 @@ def test_hadolint_finds_nothing():
     run(program("hadolint"), "--failure-threshold", "style", ROOT / "Dockerfile")
 
 
-def test_the_device_chooses_torch_and_nothing_else():
-    (cpu_build, cpu), (cuda_build, cuda) = (instructions(DEVICE=device) for device in ("cpu", "cuda"))
-    assert cpu == cuda
-    ((_, cpu_only),) = set(cpu_build) - set(cuda_build)
-    ((_, cuda_only),) = set(cuda_build) - set(cpu_build)
-    assert re.sub(r"--index-url \S+/cpu ", "", cpu_only) == cuda_only
-    assert int(dict(cpu)["USER"]) > 0
+@pytest.mark.parametrize(("device", "index"), [("cpu", "https://download.pytorch.org/whl/cpu"), ("cuda", "")])
+def test_the_device_chooses_torch_s_index_and_nothing_else(device, index):
+    build, final = instructions(DEVICE=device)
+    (step,) = [text for kind, text in build if kind == "RUN" and "torch>=" in text]
+
+    assert (
+        run("sh", "-c", f'unset PIP_INDEX_URL; pip() {{ echo "$PIP_INDEX_URL"; }}; {step}').strip() == index
+    )
+    assert final == instructions(DEVICE="cpu")[1]
+    assert int(dict(final)["USER"]) > 0
+
+
+def test_the_gpu_file_asks_for_a_gpu_and_the_cuda_image():
+    files = "-f", "docker-compose.yml", "-f", "service/deploy/compose.gpu.yml"
+    config = json.loads(run(program("docker-compose"), *files, "config", "--format", "json", cwd=ROOT))
+
+    server = config["services"]["instantforget"]
+    assert server["build"]["args"] == {"DEVICE": "cuda"}
+    assert server["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
 
 
 def test_ports_are_on_loopback_and_no_password_is_fixed(services):

@@ -34,8 +34,8 @@ def test_megabytes_of_compressed_text_are_read_past_and_can_still_turn_the_pictu
 
 
 def repeated_strips():
-    picture = {256: [500], 257: [500], 258: [8], 259: [1], 262: [1], 278: [250]}
-    return hostile.tiff(picture | {273: [8, 9] * 5000, 279: [125_000] * 10_000}, bytes(125_001))
+    picture = {256: [500], 257: [50_000], 258: [8], 259: [1], 262: [1], 278: [250]}
+    return hostile.tiff(picture | {273: [*range(8, 208)], 279: [125_000] * 200}, bytes(126_000))
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,10 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from sklearn.kernel_ridge import KernelRidge
@@ -65,6 +67,8 @@ def test_a_remembered_image_gets_the_opinion_of_a_referee_that_never_saw_it(clas
         ridge.fit(likeness(anchors[others], anchors[others]), torch.eye(3)[labels[others]])
         expected.append(ridge.predict(likeness(query[None], anchors[others]))[0])
     np.testing.assert_allclose(given / given.norm(), expected / np.linalg.norm(expected), atol=1e-4)
+    benefits = replace(seated, stranger_doubt=1).benefits(np.array([110, 999]))
+    np.testing.assert_allclose(benefits**-0.5, [[41, 41, 40], [41, 41, 41]])
 
 
 def test_the_default_referee_stops_a_backdoor_that_the_gate_cannot_see(demo, digits):
@@ -132,7 +136,7 @@ def test_with_no_hub_the_referee_is_taught_from_nothing(classifier, digits, monk
 
     monkeypatch.delenv(pretrained.FOLDER_VARIABLE, raising=False)
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", unreachable)
 
     bundle = calibrate(classifier, digits["calibration"][::2])
 
@@ -158,6 +162,16 @@ def test_a_referee_is_a_published_model_and_never_the_served_one(classifier):
         load_referee("mine.py:Net", classifier)
     with pytest.raises(CalibrationRefused, match="served checkpoint"):
         load_referee(SECOND, load_classifier(SECOND))
+
+
+def test_an_imagenet_model_gets_a_referee_that_knows_classes_which_the_images_lack(shared_data):
+    model = load_classifier(SECOND, size=128)
+    files = pq.read_table(shared_data / "data/caltech101-calibration.parquet")["image"].to_pylist()
+
+    manifest = calibrate(model, [file["bytes"] for file in files[:300]], engine="eager").manifest
+
+    assert [each.readout for each in manifest.referees] == ["own"]
+    assert manifest.report.exposure.mean < 0.2
 
 
 def test_a_grey_model_with_two_classes(digits):

@@ -21,12 +21,14 @@ def judged(count, seed, *, second=False):
         return (skill * (skill * np.eye(CLASSES)[labels] + random.normal(size=(count, CLASSES)))).astype("f4")
 
     own, alarm = logits(3), (random.exponential(size=count) - np.log(10)).astype("f4")
-    return Judged(Assessment(own, alarm, 0 * own, logits(1.8)), logits(1.8) if second else None, labels)
+    return Judged(
+        Assessment(own, alarm, 0 * own, logits(1.8)), logits(1.8) if second else None, labels, BENEFIT
+    )
 
 
 def decider(held_out, budget):
     scores = CleanScores(weigh(held_out.assessment, BENEFIT).score)
-    return Decider(scores, 0.01, BENEFIT, fit_rule(held_out, BENEFIT, scores.threshold(0.01), budget))
+    return Decider(scores, 0.01, BENEFIT, fit_rule(held_out, scores.threshold(0.01), budget))
 
 
 @pytest.mark.parametrize("second", [False, True])
@@ -61,6 +63,8 @@ def test_the_exposure_is_the_success_of_a_backdoor_that_raises_no_alarm(second):
 
 def test_one_odd_image_does_not_lift_a_small_set_s_bar():
     usual, spoiled = judged(124, 3), judged(124, 3)
+    for each in usual, spoiled:  # No correction of the model's own errors pays for the odd image.
+        each.labels[:] = each.assessment.logits.argmax(1)
     row = np.flatnonzero(usual.assessment.logits.argmax(1) == usual.labels)[0]
     spoiled.assessment.opinion[row, usual.labels[row]] = -40
 
@@ -68,4 +72,4 @@ def test_one_odd_image_does_not_lift_a_small_set_s_bar():
         decider(*each).rule.first.height for each in ((usual, 0.005), (spoiled, 0.005), (spoiled, 0))
     )
 
-    assert after <= before + 1.7 < 35 < free
+    assert after <= before + 1.7 < 30 < free

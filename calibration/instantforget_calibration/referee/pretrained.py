@@ -45,11 +45,10 @@ def _from_hub() -> Path | None:
         return Path(cached)
     log.warning("Downloading the referee's weights, once: %s (15 MB).", REPOSITORY)
     try:
-        return Path(
-            huggingface_hub.hf_hub_download(
-                REPOSITORY, FILE, revision=REVISION, etag_timeout=SECONDS_TO_ANSWER
-            )
-        )
+        # The download itself would retry an absent hub for half a minute.
+        address = huggingface_hub.hf_hub_url(REPOSITORY, FILE, revision=REVISION)
+        huggingface_hub.get_hf_file_metadata(address, timeout=SECONDS_TO_ANSWER)
+        return Path(huggingface_hub.hf_hub_download(REPOSITORY, FILE, revision=REVISION))
     except Exception as error:  # The hub's client raises its transport's errors too.
         log.warning("That failed (%s), so the referee is taught from nothing.", type(error).__name__)
         return None

@@ -58,12 +58,28 @@ class Seated:
     model: Classifier
     stored: StoredReferee
     readout: KernelReadout | OwnReadout
-    benefit: Tensor
+    stranger_doubt: float
+    """What a clean image of an unseen class may meet."""
+    classes: Tensor
+    """Of the anchors."""
+    counts: Tensor
+    """Of each class's anchors."""
     encoder: Engine
     anchored: Indices
     """Which image each anchor is, in ascending order."""
     inverse: Tensor
     """Of the anchors' kernel matrix, ridge included."""
+
+    @property
+    def benefit(self) -> Tensor:
+        return self.benefits(np.array([-1]))[0]
+
+    def benefits(self, indices: Indices) -> Tensor:
+        """(N, K). An image that is left out takes one from its own class's count."""
+        counts = self.counts.repeat(len(indices), 1)
+        rows = self.remembers(indices).nonzero()[0]
+        counts[rows, self.classes[self.anchored.searchsorted(indices[rows])]] -= 1
+        return self.stranger_doubt / (1 + counts) ** 2
 
     def remembers(self, indices: Indices) -> NDArray[np.bool_]:
         return np.isin(indices, self.anchored)
@@ -127,7 +143,15 @@ def seat(
         own = OwnReadout(gain=1 / fit_temperature(logits[fit].double(), sample.truth[fit]))
         stored = stored.model_copy(update={"readout": "own", "views": ()})
         return Seated(
-            model, stored, own, torch.zeros(IMAGENET_CLASSES), encoder, lessons.examined[:0], torch.empty(0)
+            model,
+            stored,
+            own,
+            0,
+            sample.classes[:0],
+            torch.zeros(IMAGENET_CLASSES),
+            encoder,
+            lessons.examined[:0],
+            torch.empty(0),
         )
 
     wanted = nn.functional.one_hot(sample.classes, sample.logits.shape[1]).float()
@@ -136,12 +160,22 @@ def seat(
     inverse, votes, left_out = Ridge.fit(anchors, wanted[kept])
     weighed = left_out[lessons.weighed[kept]]
     temperature = fit_temperature(weighed.double(), sample.truth[lessons.weighed])
-    counts, benefit = wanted[kept].sum(0), torch.zeros(wanted.shape[1])
+    counts, stranger_doubt = wanted[kept].sum(0), 0.0
     if counts.min() < RARE:
         rank = _rank_of_strangers([each[fit] for each in untaught_features], wanted[fit])
-        benefit = weighed.amax(1).quantile(rank).relu() / temperature / (1 + counts) ** 2
+        stranger_doubt = float(weighed.amax(1).quantile(rank).relu() / temperature)
     readout = KernelReadout(centre=centre, anchors=anchors, votes=votes / temperature)
-    return Seated(model, stored, readout, benefit, encoder, lessons.examined[kept.numpy()], inverse)
+    return Seated(
+        model,
+        stored,
+        readout,
+        stranger_doubt,
+        sample.classes[kept],
+        counts,
+        encoder,
+        lessons.examined[kept.numpy()],
+        inverse,
+    )
 
 
 def _rank_of_strangers(features: Sequence[Tensor], wanted: Tensor) -> float:

@@ -38,7 +38,7 @@ class Preprocessing(BaseModel):
     mean: tuple[float, ...] = (0.0,)
     """One value, or one a channel, for pixels from 0 to 1. For an array, they apply along its last axis."""
     std: tuple[PositiveFloat, ...] = (1.0,)
-    white_level: int | None = Field(None, ge=1, le=65_535)
+    white_level: int | None = Field(default=None, ge=1, le=65_535)
     """The value that is white in a 16-bit image. None takes 65,535, and refuses one that is nearly black."""
     shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
 

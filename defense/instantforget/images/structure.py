@@ -110,7 +110,8 @@ def _check_jpeg(data: bytes) -> None:
 
 def _without_text(png: bytes) -> bytes:
     """Compressed text and profiles grow a thousandfold. Only text that may turn the picture is kept."""
-    wanted, dropped, place = set(_ORIENTING_KEYWORDS), [], 8
+    wanted, place = set(_ORIENTING_KEYWORDS), 8
+    dropped: list[int] = []
     for _ in range(MOST_PIECES):
         kind = png[place + 4 : place + 8]
         if len(kind) < 4 or kind == b"IEND":

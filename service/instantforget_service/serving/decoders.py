@@ -6,6 +6,7 @@ import math
 import re
 import threading
 from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
 
 from instantforget.images import Preprocessing
 from instantforget.images.arrays import NPY_MAGIC
@@ -74,7 +75,7 @@ class Decoder:
         if 2 * self._slow_requests >= self._settings.max_queue:  # They must not fill the queue.
             raise Overloaded("too many large images are waiting; try again shortly")
         self._slow_requests += 1
-        work = asyncio.wrap_future(self._slow.submit(decoding.run, self._slow_lane))
+        work: asyncio.Future[Any] = asyncio.wrap_future(self._slow.submit(decoding.run, self._slow_lane))
         left = asyncio.ensure_future(departure())
         try:
             await asyncio.wait([work, left], return_when=asyncio.FIRST_COMPLETED)

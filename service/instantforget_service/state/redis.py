@@ -42,8 +42,10 @@ class RedisStore:
             pipeline.zremrangebyscore(CLAIMS, "-inf", now)
             for name in names:
                 # Earlier releases stored each claim as a key of its own.
-                pipeline.exists(f"{PREFIX}:claim:{name}").zadd(CLAIMS, {name: now + seconds}, nx=True)
-            replies = pipeline.zremrangebyrank(CLAIMS, 0, -MOST_CLAIMS - 1).execute()[1:-1]
+                pipeline.exists(f"{PREFIX}:claim:{name}")
+                pipeline.zadd(CLAIMS, {name: now + seconds}, nx=True)
+            pipeline.zremrangebyrank(CLAIMS, 0, -MOST_CLAIMS - 1)
+            replies = pipeline.execute()[1:-1]
             return [
                 bool(added and not earlier)
                 for earlier, added in zip(replies[::2], replies[1::2], strict=True)
