@@ -3,6 +3,7 @@
 import re
 import secrets
 import shutil
+from collections import defaultdict
 from pathlib import Path
 
 import httpx
@@ -36,8 +37,13 @@ def resolve(container, secret):
         return re.sub(r"\$\((\w+)\)", lambda name: variables[name[1]], text)
 
     for each in container["env"]:
-        source = each.get("valueFrom")
-        variables[each["name"]] = secret[source["secretKeyRef"]["key"]] if source else expand(each["value"])
+        match each.get("valueFrom"):
+            case {"secretKeyRef": {"key": key}}:
+                variables[each["name"]] = secret[key]
+            case {"resourceFieldRef": {"resource": "requests.cpu"}}:
+                variables[each["name"]] = container["resources"]["requests"]["cpu"]
+            case _:
+                variables[each["name"]] = expand(each["value"])
     return [expand(argument) for argument in container["args"]], variables
 
 
@@ -68,6 +74,18 @@ def test_the_objects_refer_to_each_other(objects):
     service, namespace, *_ = name.split(".")
     assert objects["Service", service]["spec"]["clusterIP"] == "None"
     assert objects["Service", service]["metadata"]["namespace"] == namespace
+
+
+def test_a_rollout_needs_no_spare_gpu_and_threads_follow_the_request(objects):
+    strategy = objects["Deployment", "instantforget"]["spec"]["strategy"]["rollingUpdate"]
+    _, variables = resolve(pod(objects, "Deployment", "instantforget")[1], defaultdict(str))
+
+    assert (
+        1
+        <= strategy["maxUnavailable"]
+        < objects["HorizontalPodAutoscaler", "instantforget"]["spec"]["minReplicas"]
+    )
+    assert variables["INSTANTFORGET_THREADS"] == "2"
 
 
 def test_a_pod_has_time_to_drain(objects):
