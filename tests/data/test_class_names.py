@@ -45,6 +45,8 @@ def test_numbers_that_are_partly_names_are_indices_only_if_they_are_all_the_indi
         "one,1\nzero,0\ntwo,2",
         "Class name\nzero\none\ntwo",
         "zero,one,two",
+        '"index","name"\n"0","zero"\n"1","one"\n"2","two"',
+        "# Exported\n# By us\nindex,name\n0.0,zero\n1.0,one\n2.0,two",
     ],
 )
 def test_a_file_of_names_as_users_write_it(content, tmp_path):
@@ -69,6 +71,7 @@ def test_numbers_and_commas_within_names_stay(names, tmp_path):
         ("a\nb".encode("utf-16"), "not UTF-8"),
         ("a\nb".encode("utf-16-le"), "not UTF-8"),
         (b"0,a\n0,b\n2,c", "not once each"),
+        (b"index,name,seen\n0,a,yes\n1,b,no", "more than two columns"),
         (None, "No such file"),
     ],
 )

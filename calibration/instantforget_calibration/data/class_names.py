@@ -7,10 +7,11 @@ from pathlib import Path
 
 from instantforget.errors import DataError
 
-_NUMBERED = re.compile(r"(\d+)\s*[,;:\t ]\s*(\S.*)"), re.compile(r"(.*\S)\s*[,;:\t]\s*(\d+)")
+_NUMBER = r'"?(\d+)(?:\.0)?"?'
+_NUMBERED = re.compile(rf"{_NUMBER}\s*[,;:\t ]\s*(\S.*)"), re.compile(rf"(.*\S)\s*[,;:\t]\s*{_NUMBER}")
 _HEADER = re.compile(r"(class|label|category)?[ _]?(names?|labels?|class(es)?|categor(y|ies))", re.IGNORECASE)
 _FILE_SUFFIXES = ".txt", ".csv", ".tsv", ".names"
-MOST_HEADER_LINES = 2
+MOST_HEADER_LINES = 5
 
 
 def read_class_names(text: str) -> list[str]:
@@ -40,8 +41,10 @@ def _numbered(lines: list[str], source: str) -> list[str] | None:
         found = [pattern.fullmatch(line) for line in lines]
         first = next((place for place, match in enumerate(found) if match), len(found))
         rows = sorted((int(match[number]), _unquoted(match[name])) for match in found if match)
-        if len(rows) < 2 or first > MOST_HEADER_LINES or len(rows) < len(lines) - first:
+        if len(rows) < 2 or first > min(len(rows), MOST_HEADER_LINES) or len(rows) < len(lines) - first:
             continue
+        if first and len(re.findall("[,;\t]", lines[first - 1])) > 1:
+            raise DataError(f"{source} has more than two columns. Keep each class's number and name alone.")
         numbers, names = [row[0] for row in rows], [row[1] for row in rows]
         in_a_row = numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(rows)))
         if not all(re.search("[,;:\t]", line) for line in lines[first:]):
