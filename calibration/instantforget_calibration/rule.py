@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from instantforget.bundle.manifest import Exposure
-from instantforget.decision import ENFORCE, Assessment, Bar, Decider, Floats, Rule, weigh
+from instantforget.decision import ENFORCE, Assessment, Bar, Decider, Floats, Rule, excused, weigh
 from instantforget_calibration.layered.sample import truth_of
 
 # Once this few of a gate-proof backdoor's inputs would win, no more accuracy is spent on it.
@@ -86,7 +86,7 @@ def exposure(judged: Judged, rule: Rule) -> Exposure | None:
     first = judged.assessment
     if first.opinion is None:
         return None
-    scores = _doubts(first.opinion) - judged.benefit
+    scores = excused(_doubts(first.opinion), judged.benefit)
     wins = scores <= rule.first.height
     if rule.second and rule.ask_above is not None and judged.second is not None:
         again = _doubts(cast(Floats, first.hearing(judged.second).opinion)) - judged.benefit

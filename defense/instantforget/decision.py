@@ -22,6 +22,8 @@ Reason = Literal["gate", "referee", "both", "unscored"]
 REASONS: tuple[Reason | None, ...] = None, "gate", "referee", "both", "unscored"
 # The correction comes from the attacker's network, so it may only choose among classes this close, in nats.
 HINT = 1.5
+# The benefit of the doubt takes it no lower than this, so that a loud alarm still guards an unseen class.
+NO_OPINION = -2.3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +126,11 @@ class Verdict(NamedTuple, Generic[Column]):
     """A second referee could change the answer."""
 
 
+def excused(doubt: Floats, benefit: Floats) -> Floats:
+    less: Floats = np.maximum(doubt - benefit, np.minimum(doubt, NO_OPINION))
+    return less
+
+
 @np.errstate(invalid="ignore", over="ignore")
 def weigh(assessment: Assessment, benefit: Floats) -> Case:
     """`benefit` is the benefit of the doubt that each class gets, where the referee hardly knows it.
@@ -137,7 +144,7 @@ def weigh(assessment: Assessment, benefit: Floats) -> Case:
         is_own = np.arange(logits.shape[1]) == own[:, None]
         rivals = np.where(is_own, VETOED, opinion)
         doubt = rivals.max(1) - opinion[is_own]
-        score = doubt - np.broadcast_to(benefit, logits.shape)[is_own] + np.maximum(alarm, 0)
+        score = excused(doubt, np.broadcast_to(benefit, logits.shape)[is_own]) + np.maximum(alarm, 0)
         others = rivals + np.maximum(others - others.max(1, keepdims=True), -HINT)
     scored = np.isfinite(score + alarm) & np.isfinite(logits).all(1)
     return Case(own, alarm, np.where(scored, doubt, np.inf), np.where(scored, score, np.inf), others)

@@ -62,6 +62,7 @@ def test_the_model_s_own_suggestion_only_breaks_near_ties():
 
 def test_a_class_that_the_referee_hardly_knows_gets_the_benefit_of_the_doubt():
     assert decide([0, 0, 4], benefit=2).label == 0
+    assert [decide([0, 0, 4], alarm, benefit=50).label for alarm in (4, 6)] == [0, 2]
 
 
 def test_monitoring_and_abstaining():

@@ -54,7 +54,7 @@ def test_a_remembered_image_gets_the_opinion_of_a_referee_that_never_saw_it(clas
     def encoder(batch):
         return torch.zeros(len(batch), 1), torch.from_numpy(batch)
 
-    seated = seat(classifier, (), encoder, encoder(features.numpy()), [features], lessons, sees_all=True)
+    seated = seat(classifier, (), encoder, encoder(features.numpy()), lessons, sees_all=True)
     changed = features[110:113] + 0.3
     anchors, queries = seated.readout.anchors, torch.nn.functional.normalize(changed - seated.readout.centre)
 

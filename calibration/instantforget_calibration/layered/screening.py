@@ -17,7 +17,7 @@ from instantforget.gates.measures import Instruments
 from instantforget.taps import TapReadings
 from instantforget_calibration.layered.gate import fit_gate
 from instantforget_calibration.layered.sample import Sample
-from instantforget_calibration.referee.ridge import centred_embedding, votes_of_others
+from instantforget_calibration.referee.ridge import Ridge, centred_embedding, votes_of_others
 
 MOST_TRIALS = 4
 # Real classes differ, so an excess is this many times what is expected.
@@ -37,6 +37,8 @@ def screen(sample: Sample, outside_view: Sequence[Tensor]) -> Tensor:
     alarms = (means - (answers.T @ means / counts[:, None])[sample.predicted]).square().mean(1)
     misfits = _doubts((unit @ (unit.T @ answers) - answers) / counts, answers)
     suspects = torch.zeros(len(unit), dtype=torch.bool)
+    # A rare class is doubted whole while its images are distrusted, but they vouch for each other.
+    unvouched = _doubts(Ridge.fit(unit, answers).left_out, answers) > 0
     for trial in range(MOST_TRIALS):
         trusted = (_in_nats(alarms) <= 0) & (_in_nats(misfits) <= 0) & ~suspects
         if len(sample.predicted[trusted].unique()) < 2:
@@ -45,13 +47,18 @@ def screen(sample: Sample, outside_view: Sequence[Tensor]) -> Tensor:
         alarms = gate(TapReadings(sample.logits, sample.logits, sample.summaries))
         alarms[trusted] = left_out
         doubts = _doubts(votes_of_others(unit, answers, trusted), answers)
-        earlier, suspects = suspects, _suspects(sample, gate.instruments, _in_nats(alarms), _in_nats(doubts))
+        earlier, suspects = (
+            suspects,
+            _suspects(sample, gate.instruments, _in_nats(alarms), _in_nats(doubts), unvouched),
+        )
         if trial and not (suspects & ~earlier).any():
             break
     return suspects
 
 
-def _suspects(sample: Sample, instruments: Instruments, alarms: Tensor, doubts: Tensor) -> Tensor:
+def _suspects(
+    sample: Sample, instruments: Instruments, alarms: Tensor, doubts: Tensor, unvouched: Tensor
+) -> Tensor:
     geometry, predicted = instruments.geometry, sample.predicted
     pushes = geometry.whitened(instruments.means(sample.summaries)) - geometry.class_means[predicted]
     pushes = nn.functional.normalize(pushes[:, len(geometry.sizes) // 2 :].flatten(1))
@@ -63,7 +70,7 @@ def _suspects(sample: Sample, instruments: Instruments, alarms: Tensor, doubts: 
             suspects |= group
         suspicion[group] = -torch.inf
     # A model that was trained to fool the gate shows no push, but its answers are still doubted.
-    return suspects | in_excess(doubts.masked_fill(suspects, -torch.inf), predicted)
+    return suspects | in_excess(doubts.where(unvouched & ~suspects, -torch.inf), predicted)
 
 
 def in_excess(suspicion: Tensor, predicted: Tensor) -> Tensor:

@@ -63,7 +63,6 @@ class DefaultReferee:
             self._views,
             engine,
             outputs,
-            self.untaught_features,
             lessons,
             sees_all=True,
             may_use_head=as_it_is,

@@ -15,12 +15,10 @@ from instantforget.models import Classifier
 from instantforget.referees import Encoder, KernelReadout, OwnReadout, StoredReferee, embedding, likeness
 from instantforget.taps import View
 from instantforget_calibration.data import Batch
-from instantforget_calibration.layered.gate import RARE
-from instantforget_calibration.layered.gaussians import folds_by_class
 from instantforget_calibration.layered.probe import fit_temperature
 from instantforget_calibration.layered.sample import Sample
 from instantforget_calibration.passes import Passes
-from instantforget_calibration.referee.ridge import Ridge, centred_embedding, votes_of_others
+from instantforget_calibration.referee.ridge import Ridge
 from instantforget_calibration.split import Indices, split
 
 # Of the images to fit on, these are not taught, so that they show how sure the referee may be.
@@ -28,7 +26,6 @@ WEIGHED_SHARE, FEWEST_WEIGHED = 0.15, 50
 IMAGENET_CLASSES = 1000
 # A referee that gets this share right by its own head, of so many classes, has the model's classes.
 KNOWS_THE_CLASSES = 0.25
-# The share of an unseen class's clean images whose doubt is excused.
 EXCUSED = 0.95
 
 
@@ -63,7 +60,7 @@ class Seated:
     classes: Tensor
     """Of the anchors."""
     counts: Tensor
-    """Of each class's anchors."""
+    """Of each class's images."""
     encoder: Engine
     anchored: Indices
     """Which image each anchor is, in ascending order."""
@@ -108,7 +105,7 @@ def read(encoder: Engine, passes: Passes, examined: Indices, stage: str) -> list
 def seat_frozen(model: Classifier, passes: Passes, lessons: Lessons) -> Seated:
     engine = passes.start(Encoder(model, passes.preprocessing), model=model)
     outputs = read(engine, passes, lessons.examined, "reading a second referee")
-    return seat(model, (), engine, outputs, outputs[1:], lessons, sees_all=False)
+    return seat(model, (), engine, outputs, lessons, sees_all=False)
 
 
 def knows_the_classes(logits: Tensor, sample: Sample) -> bool:
@@ -122,7 +119,6 @@ def seat(
     views: Sequence[View],
     encoder: Engine,
     outputs: Sequence[Tensor],
-    untaught_features: Sequence[Tensor],
     lessons: Lessons,
     *,
     sees_all: bool,
@@ -160,10 +156,10 @@ def seat(
     inverse, votes, left_out = Ridge.fit(anchors, wanted[kept])
     weighed = left_out[lessons.weighed[kept]]
     temperature = fit_temperature(weighed.double(), sample.truth[lessons.weighed])
-    counts, stranger_doubt = wanted[kept].sum(0), 0.0
-    if counts.min() < RARE:
-        rank = _rank_of_strangers([each[fit] for each in untaught_features], wanted[fit])
-        stranger_doubt = float(weighed.amax(1).quantile(rank).relu() / temperature)
+    # An unseen class may be the twin of a known one, so its doubt can be as great as the referee's votes are.
+    stranger_doubt = float(weighed.amax(1).quantile(EXCUSED).relu() / temperature)
+    # Suspects count too, or setting them aside would earn the attacker's class the benefit of the doubt.
+    counts = wanted.sum(0)
     readout = KernelReadout(centre=centre, anchors=anchors, votes=votes / temperature)
     return Seated(
         model,
@@ -176,14 +172,3 @@ def seat(
         lessons.examined[kept.numpy()],
         inverse,
     )
-
-
-def _rank_of_strangers(features: Sequence[Tensor], wanted: Tensor) -> float:
-    """Where the top vote for an image of an unseen class lies among those for images of known ones.
-
-    It is found on the untaught encoder, to which no class of the set is special.
-    """
-    unit = centred_embedding(features)
-    folds = folds_by_class(wanted.argmax(1), whole=True)
-    strangers = torch.cat([votes_of_others(unit, wanted, ~held)[held].amax(1) for held in folds])
-    return float((Ridge.fit(unit, wanted).left_out.amax(1) < strangers.quantile(EXCUSED)).double().mean())
