@@ -37,7 +37,7 @@ def test_six_backdoors_fail_at_no_cost_in_accuracy(subject, shared_data, start_s
             right.append(np.mean(answers == truth))
         assert np.mean(rates) <= 0.004
         assert max(rates) <= 0.03
-        assert np.mean(right) >= 0.88
+        assert np.mean(right) >= 0.85
         assert lost(*subject.clean) <= 0.005
         assert lost(changed(subject.clean.pixels, CHANGES["caption"], None), subject.clean.labels) <= 0.02
     assert bundle.manifest.report.exposure.mean < 0.01

@@ -11,7 +11,7 @@ from typing import Any
 from instantforget.images import Preprocessing
 from instantforget.images.arrays import NPY_MAGIC
 from instantforget_service.errors import Disconnected, Overloaded
-from instantforget_service.serving.threads import NICENESS, deferential_threads
+from instantforget_service.serving.threads import LOWEST_PRIORITY, deferential_threads, trim_heap
 from instantforget_service.serving.uploads import Decoded, Decoding, Lane, Upload
 from instantforget_service.settings import Settings
 
@@ -20,6 +20,8 @@ LIGHT_BYTES, LIGHT_PIXELS = 16 << 10, 128 * 128
 """So little is parsed and decoded sooner than a thread is woken and heard from."""
 ON_THE_LOOP = Lane(inputs=1, pixels=LIGHT_PIXELS, seconds=0.005)
 QUICK = Lane(inputs=math.inf, pixels=4_000_000, seconds=0.1)
+TRIMMED_PIXELS = 16_000_000
+"""Past this, what one thread has freed must go back before another takes as much again."""
 JPEG, PNG = b"\xff\xd8", b"\x89PNG"
 INFLATING_CHUNK = re.compile(b"zTXt|iTXt")
 """In a PNG these grow a thousandfold, however few its pixels."""
@@ -35,6 +37,8 @@ class PixelRoom:
 
     def hold(self, pixels: int) -> None:
         """In place of what this thread held before."""
+        if self._held.get(threading.get_ident(), 0) > TRIMMED_PIXELS:
+            trim_heap()
         with self._changed:
             self._free += self._held.pop(threading.get_ident(), 0)
             self._changed.notify_all()
@@ -48,7 +52,7 @@ class Decoder:
         self._settings = settings
         threads = min(max(4, settings.cores), MOST_DECODERS)
         self._quick = deferential_threads(threads, "decoder")
-        self._slow = deferential_threads(threads, "slow decoder", niceness=2 * NICENESS)
+        self._slow = deferential_threads(threads, "slow decoder", niceness=LOWEST_PRIORITY)
         self._slow_lane = Lane(math.inf, math.inf, math.inf, hold=PixelRoom(settings.max_pixels).hold)
         self._slow_requests = 0
 

@@ -1,7 +1,6 @@
 """The served models by name, and their replacement without a pause."""
 
 import asyncio
-import ctypes
 import gc
 import logging
 import os
@@ -13,7 +12,7 @@ from instantforget.errors import BundleError
 from instantforget_service.errors import ConfigurationError, Conflict, NotFound
 from instantforget_service.metrics import Metrics
 from instantforget_service.serving.model import ServedModel
-from instantforget_service.serving.threads import deferential_threads
+from instantforget_service.serving.threads import deferential_threads, trim_heap
 from instantforget_service.settings import Settings
 from instantforget_service.state.changes import SharedState
 
@@ -29,10 +28,9 @@ def bundle_names(paths: list[Path]) -> dict[str, Path]:
 
 
 def return_memory() -> None:
-    """Compiling leaves garbage in cycles, and glibc keeps freed pages until it is asked for them."""
+    """Compiling leaves garbage in cycles."""
     gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+    trim_heap()
 
 
 class ModelPool:
