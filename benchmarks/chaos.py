@@ -228,4 +228,5 @@ if __name__ == "__main__":
     slowdown = siege.p99[1] / siege.p99[0]
     print(f"Under siege: {dict(siege.statuses)}")
     print(f"p99 {slowdown:.2f} times as long; {siege.peak_bytes / 1e9:.1f} GB; {siege.lost} changes lost")
+    print(f"Beside huge pictures too, p99 {siege.p99[2] / siege.p99[0]:.2f} times as long")
     sys.exit(bool(outcome.faults or siege.lost) or outcome.memory_growth > 0.05 or slowdown > 2)

@@ -34,7 +34,7 @@ class Siege:
     statuses: Counter = field(default_factory=Counter)
     """By kind of caller and status."""
     p99: list[float] = field(default_factory=list)
-    """Of the well-behaved: alone, and besieged."""
+    """Of the well-behaved: alone, besieged, and also beside huge pictures that have to be decoded."""
     acknowledged: list[str] = field(default_factory=list)
     lost: int = 0
     peak_bytes: int = 0
@@ -49,6 +49,9 @@ class Siege:
             asyncio.create_task(each)
             for each in (*attacks, self.flood_headers(), self.operate(), self.watch())
         ]
+        self.p99.append(await self.behave(seconds))
+        padded = hostile.large_canvas().ljust(8000, b"\0")
+        tasks += [asyncio.create_task(self.send("huge", padded)) for _ in range(CANVASES)]
         self.p99.append(await self.behave(seconds))
         for task in tasks:
             if not task.cancel():

@@ -44,10 +44,11 @@ def repeated_strips():
         (hostile.many_tiles(), "far more than its picture needs"),
         (hostile.many_scans(), "over 32 scans"),
         (hostile.many_scans().replace(b"\xff\xda", b"\xff\xfe\0\x04\xff\xd9\xff\xda"), "over 32 scans"),
+        (hostile.large_canvas(), "8900x8900 pixels in only 90 bytes"),
         (hostile.large_canvas(16_000), "16000x16000"),
         (repeated_strips(), "same bytes over and over"),
     ],
-    ids=["tiles", "scans", "scans behind a false end", "canvas", "strips"],
+    ids=["tiles", "scans", "scans behind a false end", "empty canvas", "canvas", "strips"],
 )
 def test_a_file_that_would_cost_far_more_than_its_pixels_is_refused(file, cause):
     with pytest.raises(InputTooLarge, match=cause):

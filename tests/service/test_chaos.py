@@ -14,10 +14,10 @@ def test_a_short_chaos_run(demo, tmp_path):
 
 
 def test_a_short_siege(demo, tmp_path):
-    siege = run_siege(demo, tmp_path, 4)
+    siege = run_siege(demo, tmp_path, 3)
 
-    expected = {("good", 200), ("tiles", 413), ("scans", 413), ("headers", "closed")}
-    assert siege.statuses.keys() - {("canvas", 200), ("scans", 429)} == expected
+    expected = {("good", 200), ("tiles", 413), ("scans", 413), ("canvas", 413), ("headers", "closed")}
+    assert siege.statuses.keys() - {("huge", 200), ("scans", 429)} == expected
     assert siege.peak_bytes <= MOST_BYTES
     assert len(siege.acknowledged) >= 3
     assert siege.lost == 0

@@ -68,10 +68,13 @@ def _opened(
         else:
             if canvas := structure.canvas_of(source):
                 structure.check_size(*canvas, max_pixels)
+                structure.check_content(*canvas, len(source))
                 spend(paid := canvas[0] * canvas[1])
             reopen = partial(_open, structure.vetted(source), partial(spend, 0))
             image = reopen()
         structure.check_size(*image.size, max_pixels)
+        if isinstance(source, bytes) and image.format == "WEBP":
+            structure.check_content(*image.size, len(source))
         if isinstance(image, TiffImagePlugin.TiffImageFile):
             structure.check_tiles(image, max_pixels)
         spend(max(0, image.width * image.height - paid))

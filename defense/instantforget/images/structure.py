@@ -18,6 +18,8 @@ MOST_PIECES = 4 * MAX_SIDE
 LEAST_TILE_PIXELS = 16 * 16
 # Tiles overhang a picture's edges, and a thumbnail may lie in one tile of a usual size.
 OVERHANG, USUAL_TILE_PIXELS = 4, 1024 * 1024
+# A blank PNG reaches 8,000 pixels a byte. Past this, a large picture is declared but not there.
+MOST_PIXELS_A_BYTE, LARGE_PIXELS = 20_000, 16_000_000
 
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
@@ -35,6 +37,11 @@ def check_size(width: int, height: int, max_pixels: int) -> None:
         raise InputTooLarge(f"the image is {width}x{height}, over the limit of {MAX_SIDE:,} pixels a side")
     if not width or not height:
         raise InputError(f"the image is empty ({width}x{height})")
+
+
+def check_content(width: int, height: int, size: int) -> None:
+    if width * height > max(LARGE_PIXELS, MOST_PIXELS_A_BYTE * size):
+        raise InputTooLarge(f"the image declares {width}x{height} pixels in only {size:,} bytes")
 
 
 def canvas_of(data: bytes) -> tuple[int, int] | None:
