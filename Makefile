@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/instantforget demo
 
 test: .venv/test-installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 lint: .venv/test-installed
 	$(BIN)/ruff check .

@@ -9,6 +9,11 @@ import pytest
 from instantforget_cli.local_server import local_server
 
 
+def pytest_collection_modifyitems(items):
+    """The longest go first, so that one process is not left to run them alone at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "zoo")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def graph_cache(tmp_path_factory):
     """Servers that tests start share this cache, and leave the user's alone."""

@@ -16,9 +16,10 @@ def unpacked_wheel(project, folder):
     return folder / "site"
 
 
-def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
+def test_the_wheel_runs_the_demo_outside_the_checkout_with_no_hub(tmp_path):
     site = unpacked_wheel(ROOT, tmp_path)
-    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "text": True}
+    no_hub = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
+    outside = {"cwd": tmp_path, "env": os.environ | no_hub | {"PYTHONPATH": str(site)}, "text": True}
     where = "import instantforget_cli; print(instantforget_cli.__file__)"
     assert subprocess.check_output([sys.executable, "-c", where], **outside).startswith(str(site))
 
