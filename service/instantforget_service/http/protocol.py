@@ -24,7 +24,7 @@ class LimitedHeaders(HttpToolsProtocol):
         self._stop_timer()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         while data and not self.transport.is_closing():
             room = MOST_HEADER_BYTES - self._unyielding if self._in_headers else len(data)
             piece, data = data[:room], data[room:]
