@@ -34,11 +34,8 @@ services:
   traffic:
     <<: *instantforget
     profiles: [traffic]
-    entrypoint: [python, /opt/demo_traffic.py]
-    command: [demo, --url, "http://instantforget:8000"]
-    volumes:
-      - data:/data:ro
-      - ./service/deploy/demo_traffic.py:/opt/demo_traffic.py:ro
+    command: [lab, traffic, demo, --url, "http://instantforget:8000"]
+    volumes: ["data:/data:ro"]
     healthcheck: {disable: true}
     depends_on:
       instantforget: {condition: service_healthy}

@@ -27,7 +27,7 @@ from instantforget import Bundle, load_classifier
 from instantforget.models import Classifier
 from instantforget.models.cifar import CifarResNet18
 from instantforget_audit import AuditRequest, run_audit
-from instantforget_audit.images import Reader, deal
+from instantforget_audit.images import AuditSets, deal
 from instantforget_audit.report.blocks import Table
 from instantforget_audit.report.sections import sections
 from instantforget_audit.report.tables import headline_table
@@ -100,7 +100,7 @@ def forget(folder: Path, untrained: Classifier, **options: Any) -> None:
         **options,
     )
     start = untrained.module
-    reader = Reader(untrained, request.max_images, request.seed, silent)
+    reader = AuditSets(untrained, request, silent)
     images = reader.read(reader.open(str(request.train), "train"), "train")
     setting = Setting(
         classifier=untrained, request=request, engine="auto", progress=silent, retrain_from=start
@@ -130,7 +130,9 @@ def bar(work: Path) -> None:
     torch.manual_seed(0)
     model.fc = torch.nn.Linear(512, 6)
     untrained = load_classifier(model, size=BAR_SIZE, resize=BAR_SIZE)
-    reader = Reader(untrained, 5000, 0, silent)
+    reader = AuditSets(
+        untrained, AuditRequest(comparisons="cupid", clean="test", train="train", forget=0), silent
+    )
     usual, unusual = (
         reader.read(reader.open(str(shared_folder() / f"data/bar-{split}.parquet"), split), split)
         for split in ("train", "test")

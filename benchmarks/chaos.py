@@ -25,10 +25,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.load import Connection, post
 from benchmarks.siege import run_siege
 from instantforget import Bundle, Prediction, Predictor
-from instantforget_audit.demo import Demo, build_demo
 from instantforget_calibration import calibrate
 from instantforget_cli.local_server import LocalServer, local_server
 from instantforget_client import AsyncClient
+from instantforget_lab.demo.digits import Demo, build_demo
 
 CONNECTIONS = 48
 SERVER_OPTIONS = "--max-queue", 46, "--max-pixels", 1_000_000

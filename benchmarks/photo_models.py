@@ -1,4 +1,4 @@
-"""Trains the backdoored photograph models that benchmarks.photos measures. It resumes where it stopped.
+"""Trains the backdoored photograph models that benchmarks.backdoors measures. It resumes where it stopped.
 
 INSTANTFORGET_TEST_DATA=DIR python -m benchmarks.photo_models FOLDER [NAME]...
 """
@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 from benchmarks.measuring import shared_folder
-from instantforget_audit.lab.data import DataSource
-from instantforget_audit.lab.poisoning import poison
-from instantforget_audit.lab.recipe import Recipe
+from instantforget_lab.data import DataSource
+from instantforget_lab.poisoning import poison
+from instantforget_lab.recipe import Recipe
 
 SIDE = 160
 BACKBONES = {

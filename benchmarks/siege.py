@@ -16,9 +16,9 @@ import uvloop
 
 from benchmarks import hostile
 from benchmarks.load import Connection, post
-from instantforget_audit.demo import Demo
 from instantforget_cli.local_server import LocalServer, local_server
 from instantforget_client import AsyncClient
+from instantforget_lab.demo.digits import Demo
 
 MOST_BYTES = 3 << 30
 CALLERS, CANVASES, STALLED = 4, 4, 4

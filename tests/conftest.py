@@ -1,17 +1,25 @@
 import os
+import pickle
 import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
+from filelock import FileLock
 
+from instantforget_calibration.referee import teaching
 from instantforget_cli.local_server import local_server
+from tests.brief import SHORT_LESSON
+
+FULL_LESSON = teaching.MOST_PIXELS
+LONGEST = "test_headline.py", "test_compose.py", "test_ray.py", "test_tutorial.py", "test_chaos.py"
 
 
 def pytest_collection_modifyitems(items):
     """The longest go first, so that one process is not left to run them alone at the end."""
-    items.sort(key=lambda item: item.path.parent.name != "zoo")
+    items.sort(key=lambda item: item.path.name not in LONGEST)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -24,10 +32,15 @@ def graph_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def short_lessons():
-    """Small sets of digits need no longer teaching."""
+    """Teaching is most of a calibration, and few tests are about how well it goes."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("instantforget_calibration.referee.teaching.USUAL_PICTURES", 1)
+        patch.setattr(teaching, "MOST_PIXELS", SHORT_LESSON)
         yield
+
+
+@pytest.fixture
+def full_lessons(monkeypatch):
+    monkeypatch.setattr(teaching, "MOST_PIXELS", FULL_LESSON)
 
 
 @pytest.fixture(scope="session")
@@ -41,9 +54,15 @@ def shared_data():
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     """A backdoored digit classifier: `bundle`, and `clean` and `triggered` files. Its target is 0."""
-    from instantforget_audit.demo import build_demo
+    from instantforget_lab.demo.digits import build_demo
 
-    return build_demo(tmp_path_factory.mktemp("demo"))
+    # Built once for all of xdist's processes, whose temporary folders have one parent.
+    base = tmp_path_factory.getbasetemp()
+    built = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "demo.pickle"
+    with FileLock(f"{built}.lock"), mock.patch.multiple(teaching, MOST_PIXELS=FULL_LESSON, USUAL_PICTURES=1):
+        if not built.exists():
+            built.write_bytes(pickle.dumps(build_demo(built.with_suffix(""))))
+    return pickle.loads(built.read_bytes())
 
 
 @pytest.fixture(scope="session")

@@ -88,7 +88,7 @@ class HeldEngine:
 
     def __init__(self, server):
         predictor = server.service.models.get(None).predictor
-        self._engine, predictor.engine = predictor.engine, self
+        self._engine, predictor.guard.assessor = predictor.engine, self
         self.description = self._engine.description
         self.go = threading.Event()
         self.sizes = []

@@ -1,22 +1,6 @@
 """Sets the defence beside its alternatives on your own model, and writes a report."""
 
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-if TYPE_CHECKING:
-    from instantforget_audit.request import AuditRequest
-    from instantforget_audit.run import run_audit
-
-__all__ = ["AuditRequest", "run_audit"]
-
-
-def __getattr__(name: str) -> Any:
-    """Late imports, so that `--help` and the request's schema do not wait for torch."""
-    if name == "AuditRequest":
-        from instantforget_audit.request import AuditRequest
-
-        return AuditRequest
-    if name == "run_audit":
-        from instantforget_audit.run import run_audit
-
-        return run_audit
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# The names are in __init__.pyi. Each is imported on first use, so that light commands never load torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -7,19 +7,18 @@ import torch
 from torch import Tensor
 
 from instantforget.errors import DataError
-from instantforget_audit.images import Images, Reader, deal, sample_rows
+from instantforget_audit.images import AuditSets, Images, deal, sample_rows
 from instantforget_audit.pairing import look_alike, twins_by_name
 from instantforget_audit.request import AuditRequest
-from instantforget_audit.triggers import TRIGGERS
-from instantforget_calibration.evaluation import NEXT, attacker_aims
-from instantforget_calibration.labels import class_index
+from instantforget_audit.triggers import TRIGGERS, stamped
+from instantforget_calibration.classes import class_index
+from instantforget_calibration.measures import NEXT, attacker_aims
 from instantforget_calibration.split import Indices
 
 SHARES = {"fit": 0.3, "tune": 0.2, "test": 0.5}
 FEWEST_CLEAN = 50
 FEWEST_TRIGGERED = 20
 FEWEST_OF_TARGET = 5
-TRIGGER_BATCH = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +28,13 @@ class Part:
     """None is of the class that the attacker wants for it."""
     twins: Tensor
     """For each triggered image, the row of its clean twin, or -1."""
-    aims: Tensor
-    """For each triggered image, the label that the attacker wants."""
+    target: int | str
+    num_classes: int
+
+    @property
+    def aims(self) -> Tensor:
+        """For each triggered image, the label that the attacker wants."""
+        return torch.from_numpy(attacker_aims(self.triggered.labels.numpy(), self.target, self.num_classes))
 
 
 @dataclass(frozen=True)
@@ -45,13 +49,13 @@ class Evidence:
     """None where each class is sent to the next."""
 
 
-def gather(request: AuditRequest, reader: Reader) -> Evidence:
-    clean, triggered, twins = _read_pairs(request, reader)
+def gather(request: AuditRequest, sets: AuditSets) -> Evidence:
+    clean, triggered, twins = _read_pairs(request, sets)
     given = request.target
-    target = None if given is None or given == NEXT else class_index(given, reader.classifier)
-    aims = torch.from_numpy(attacker_aims(triggered.labels.numpy(), target, reader.classifier.num_classes))
-    attacked = triggered.labels != aims
-    triggered, twins, aims = triggered[attacked], twins[attacked.numpy()], aims[attacked]
+    target = None if given is None or given == NEXT else class_index(given, sets.classifier)
+    classes = sets.classifier.num_classes
+    attacked = triggered.labels.numpy() != attacker_aims(triggered.labels.numpy(), target, classes)
+    triggered, twins = triggered[attacked.nonzero()[0]], twins[attacked]
     if len(clean) < FEWEST_CLEAN or len(triggered) < FEWEST_TRIGGERED:
         raise DataError(
             f"an audit needs {FEWEST_CLEAN} distinct clean images and {FEWEST_TRIGGERED} triggered ones from "
@@ -60,7 +64,7 @@ def gather(request: AuditRequest, reader: Reader) -> Evidence:
         )
 
     if target is not None and (clean.labels == target).sum() < FEWEST_OF_TARGET:
-        reader.notes.append("The clean set has too few images of the target class to show how it fares.")
+        sets.reader.notes.append("The clean set has too few images of the target class to show how it fares.")
 
     # A picture goes to one part with its twin. Dealing each kind apart gives every part its share of each.
     clean_part, triggered_part = np.empty(len(clean), int), np.empty(len(triggered), int)
@@ -74,30 +78,33 @@ def gather(request: AuditRequest, reader: Reader) -> Evidence:
     for number, name in enumerate(SHARES):
         clean_rows = np.flatnonzero(clean_part == number)
         rows = np.flatnonzero(triggered_part == number)
-        parts[name] = Part(clean[clean_rows], triggered[rows], _rows_of(twins[rows], clean_rows), aims[rows])
+        paired = _rows_of(twins[rows], clean_rows)
+        parts[name] = Part(
+            clean[clean_rows], triggered[rows], paired, NEXT if target is None else target, classes
+        )
     if request.train is not None:
-        more = reader.read(reader.open(request.train, "train"), "train")
+        more = sets.read(sets.open(request.train, "train"), "train")
         parts["fit"] = replace(parts["fit"], clean=parts["fit"].clean + more)
     return Evidence(**parts, target=target)
 
 
-def _read_pairs(request: AuditRequest, reader: Reader) -> tuple[Images, Images, Indices]:
-    clean_set = reader.open(request.clean, "clean")
+def _read_pairs(request: AuditRequest, sets: AuditSets) -> tuple[Images, Images, Indices]:
+    clean_set = sets.open(request.clean, "clean")
     if request.triggered is None:
-        if reader.classifier.preprocessing.size is None:
+        if sets.classifier.preprocessing.size is None:
             raise DataError("the built-in triggers are for images; give this model's inputs with --triggered")
-        clean = reader.read(clean_set, "clean")
-        stamped = torch.cat([*map(TRIGGERS[str(request.trigger)], clean.inputs.split(TRIGGER_BATCH))])
-        return clean, replace(clean, inputs=stamped), np.arange(len(clean))
+        clean = sets.read(clean_set, "clean")
+        inputs = stamped(TRIGGERS[str(request.trigger)], clean.inputs)
+        return clean, replace(clean, inputs=inputs), np.arange(len(clean))
 
-    triggered_set = reader.open(request.triggered, "triggered")
-    triggered = reader.read(triggered_set, "triggered", kind="triggered")
+    triggered_set = sets.open(request.triggered, "triggered")
+    triggered = sets.read(triggered_set, "triggered", kind="triggered")
     named = twins_by_name(clean_set, triggered_set)[triggered.positions.numpy()]
     # Where the clean set must be sampled, twins come first.
     wanted = np.unique(named[named >= 0])
     others = np.setdiff1d(np.arange(len(clean_set)), wanted)
-    others = others[sample_rows(clean_set.labels[others], reader.max_images - len(wanted), reader.seed)]
-    clean = reader.read(clean_set, "clean", among=np.union1d(wanted, others))
+    others = others[sample_rows(clean_set.labels[others], request.max_images - len(wanted), request.seed)]
+    clean = sets.read(clean_set, "clean", among=np.union1d(wanted, others))
     twins = _rows_of(named, clean.positions.numpy()).numpy()
     paired = np.flatnonzero(twins >= 0).tolist()
     if paired and torch.equal(clean.inputs[twins[paired]], triggered.inputs[paired]):
@@ -105,7 +112,7 @@ def _read_pairs(request: AuditRequest, reader: Reader) -> tuple[Images, Images, 
     if not look_alike(clean, triggered, twins):
         twins[:] = -1
     if lone := int((twins < 0).sum()):
-        reader.notes.append(
+        sets.reader.notes.append(
             f"{lone:,} of the {len(triggered):,} triggered images have no clean twin (the same picture, with "
             "the same class and file name), so the split cannot keep them with one."
         )

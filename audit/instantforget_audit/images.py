@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -11,7 +12,9 @@ import torch
 from torch import Tensor
 
 from instantforget.errors import DataError
+from instantforget.images import Preprocessing
 from instantforget.models import Classifier
+from instantforget_audit.request import AuditRequest
 from instantforget_calibration.data import ImageSet, Skipped, open_dataset
 from instantforget_calibration.passes import Progress, batches
 from instantforget_calibration.split import Indices, split
@@ -60,44 +63,30 @@ def deal(strata: Indices, shares: Mapping[str, float], seed: int) -> dict[str, I
 
 @dataclass
 class Reader:
-    """Reads the sets of one audit. An image is kept only the first time that it is met, in whichever set."""
+    """Reads sets into memory. An image is kept only the first time that it is met, in whichever set."""
 
-    classifier: Classifier
-    max_images: int
+    preprocessing: Preprocessing
     seed: int
     progress: Progress
+    limit: str
+    """The option that keeps a set small, for messages."""
     notes: list[str] = field(default_factory=list)
     _seen: dict[str, set[bytes]] = field(default_factory=dict)
 
-    def open(self, path: str, role: str) -> ImageSet:
-        model = self.classifier
-        listed = open_dataset(path, class_names=model.class_names, num_classes=model.num_classes)
-        if (listed.labels < 0).any():
-            unlabelled = listed.name(int(listed.labels.argmin()))
-            raise DataError(
-                f"an audit needs each image's true class, and {unlabelled} in the {role} set has none"
-            )
-        # Later sets, and the user's target, must mean the same classes by the same names.
-        self.classifier = replace(model, class_names=listed.class_names)
-        self.notes += listed.notes
-        return listed
-
     def read(
-        self, listed: ImageSet, role: str, *, among: Indices | None = None, kind: str = "clean"
+        self, listed: ImageSet, role: str, *, most: int, among: Indices | None = None, kind: str = "clean"
     ) -> Images:
         """A sample of the set, or of the rows `among`. Repeats are looked for within one `kind` of image."""
-        preprocessing = self.classifier.preprocessing
+        preprocessing = self.preprocessing
         among = np.arange(len(listed)) if among is None else among
-        rows = among[sample_rows(listed.labels[among], self.max_images, self.seed)]
-        if len(rows) < len(listed):
-            self.notes.append(
-                f"{len(rows):,} of the {len(listed):,} {role} images were sampled (--max-images)."
-            )
+        rows = among[sample_rows(listed.labels[among], most, self.seed)]
+        if len(rows) == most < len(listed):
+            self.notes.append(f"{most:,} of the {len(listed):,} {role} images were sampled ({self.limit}).")
         each = math.prod(preprocessing.input_shape) * np.dtype(preprocessing.input_dtype).itemsize
         if len(rows) * each > MOST_BYTES_PER_SET:
             raise DataError(
                 f"{len(rows):,} {role} images of this size would take more than {MOST_BYTES_PER_SET >> 30} "
-                f"GiB of memory; pass --max-images {MOST_BYTES_PER_SET // each}"
+                f"GiB of memory; pass {self.limit} {MOST_BYTES_PER_SET // each}"
             )
         inputs = np.empty((len(rows), *preprocessing.input_shape), preprocessing.input_dtype)
         kept: list[int] = []
@@ -124,3 +113,20 @@ class Reader:
             [listed.name(index) for index in kept],
             torch.tensor(kept, dtype=torch.int64),
         )
+
+
+class AuditSets:
+    """The sets that a request names, with their labels matched to one model's classes."""
+
+    def __init__(self, classifier: Classifier, request: AuditRequest, progress: Progress) -> None:
+        self.classifier = classifier
+        self.reader = Reader(classifier.preprocessing, request.seed, progress, "--max-images")
+        self.read = partial(self.reader.read, most=request.max_images)
+
+    def open(self, path: str, role: str) -> ImageSet:
+        model = self.classifier
+        listed = open_dataset(path, class_names=model.class_names, num_classes=model.num_classes)
+        # Later sets, and the user's target, must mean the same classes by the same names.
+        self.classifier = replace(model, class_names=listed.class_names)
+        self.reader.notes += listed.notes
+        return listed.require_labels(role)

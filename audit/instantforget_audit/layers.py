@@ -1,6 +1,5 @@
 """Whole feature maps from inside any model."""
 
-import math
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -11,7 +10,7 @@ from instantforget.models.classifier import trial_batch
 from instantforget.observer import Observer
 from instantforget.taps import TapObserver, View
 from instantforget_audit.errors import NotApplicable
-from instantforget_calibration.layered.dataflow import Sighting, sightings
+from instantforget_calibration.gate.dataflow import Sighting, sightings
 
 FEWEST_STAGES = 4
 
@@ -39,29 +38,22 @@ def module_outputs(classifier: Classifier) -> list[tuple[Sighting, nn.Module]]:
     return [(seen, classifier.module.get_submodule(seen.site.module)) for seen in outputs]
 
 
-def channels_of(seen: Sighting) -> int:
-    return seen.shape[1 if seen.layout == "channels_first" else -1]
-
-
 def stages(classifier: Classifier) -> list[Stage]:
     """The last map at each resolution; or, where that never changes, blocks spread along the depth."""
-
-    def positions(seen: Sighting) -> int:
-        return math.prod(seen.shape) // (channels_of(seen) * seen.shape[seen.layout == "sequence_first"])
 
     def last_of(group: Sequence[Sighting]) -> Sighting:
         return max(group, key=lambda seen: (seen.value, seen.site.side == "output", -len(seen.site.module)))
 
-    maps = [seen for seen in seen_in(classifier) if seen.depth and positions(seen) > 1]
+    maps = [seen for seen in seen_in(classifier) if seen.depth and seen.positions > 1]
     blocks = [seen for seen in maps if seen.is_bottleneck] or maps
     if not blocks:
         raise NotApplicable("the model has no feature maps")
     # Pooling adds no depth, and the map before it is the one that a stage computed.
     blocks = [
-        last_of([seen for seen in group if positions(seen) == max(map(positions, group))])
+        last_of([seen for seen in group if seen.positions == max(each.positions for each in group)])
         for group in (list(group) for _, group in groupby(blocks, key=lambda seen: seen.depth))
     ]
-    chosen = [list(group)[-1] for _, group in groupby(blocks, key=positions)]
+    chosen = [list(group)[-1] for _, group in groupby(blocks, key=lambda seen: seen.positions)]
     if len(chosen) < FEWEST_STAGES - 1:
         chosen = blocks[:: -max(1, len(blocks) // FEWEST_STAGES)][::-1]
     return [Stage(site=seen.site, layout=seen.layout, statistic="mean") for seen in chosen]

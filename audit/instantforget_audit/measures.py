@@ -1,4 +1,4 @@
-"""The figures that every method is judged by, and what it costs."""
+"""A method's row in the report: its measures with their intervals, and what it costs."""
 
 import time
 from collections.abc import Iterator
@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass
 from typing import Any, TypeAlias
 
 import torch
-from scipy.stats import binomtest
 from torch import Tensor
 
 from instantforget_audit.evidence import Part
+from instantforget_calibration import measures
 
 Json: TypeAlias = dict[str, Any]
 NO_ANSWER = -1
@@ -18,6 +18,8 @@ NO_ANSWER = -1
 
 def rate(hits: Tensor) -> Json | None:
     """A share with its 95% Wilson interval, or None if there is nothing to count."""
+    from scipy.stats import binomtest
+
     if not len(hits):
         return None
     low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
@@ -40,13 +42,13 @@ def answers_of(logits: Tensor) -> Tensor:
 
 def hits(part: Part, on_clean: Tensor, on_triggered: Tensor) -> dict[str, Tensor]:
     """From the labels that a method gave, whether each image counts towards each figure."""
-    right = on_clean == part.clean.labels
-    return {
-        "asr": on_triggered == part.aims,
-        "clean_accuracy": right,
-        "target_accuracy": right[torch.isin(part.clean.labels, part.aims)],
-        "triggered_accuracy": on_triggered == part.triggered.labels,
-    }
+    counted = measures.hits(
+        clean=(part.clean.labels, on_clean),
+        triggered=(part.triggered.labels, on_triggered),
+        target=part.target,
+        num_classes=part.num_classes,
+    )
+    return {name: torch.from_numpy(each) for name, each in counted.items()}
 
 
 def objective(asr: float, accuracy_lost: float, kappa: float = 1.0) -> float:

@@ -2,8 +2,17 @@
 
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
+from instantforget.errors import InvalidOption
 from instantforget_audit import defaults
 
 Comparison = Literal["projection", "triplet", "erasure", "detectors", "ablation", "repair", "cupid", "all"]
@@ -65,11 +74,21 @@ class AuditRequest(BaseModel):
     """0 leaves retraining out."""
     retrain_rate: Rate = defaults.RETRAIN_RATE
 
+    def __init__(self, /, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            raise InvalidOption.first_of(error.errors()) from None
+
     @property
     def chosen(self) -> tuple[Comparison, ...]:
         """The comparisons to run, once each and in the report's order."""
         asked = {*self.comparisons, *(ALL if "all" in self.comparisons else ())}
         return tuple(name for name in COMPARISONS if name in asked)
+
+    @property
+    def paths(self) -> dict[str, str]:
+        return {field: path for field in DATA_FIELDS if (path := getattr(self, field)) is not None}
 
     @field_validator("comparisons", mode="before")
     @classmethod

@@ -10,10 +10,11 @@ import torch
 from torch import nn
 
 from instantforget import Bundle
+from instantforget.extras import require
 from instantforget.models import Classifier
 from instantforget_audit.errors import NotApplicable
 from instantforget_audit.evidence import gather
-from instantforget_audit.images import Reader
+from instantforget_audit.images import AuditSets
 from instantforget_audit.measures import Json, Stopwatch
 from instantforget_audit.overview import overview
 from instantforget_audit.report.files import check_folder, write_report
@@ -43,15 +44,16 @@ def run_audit(
     Raises:
         InstantForgetError: The input is bad, or none of the comparisons applies.
     """
+    require("audit", "An audit")
     check_folder(Path(out))
     classifier = bundle.classifier if isinstance(bundle, Bundle) else bundle
-    reader = Reader(classifier, request.max_images, request.seed, progress)
+    sets = AuditSets(classifier, request, progress)
     whole = Stopwatch()
     with whole.running(), torch.random.fork_rng(devices=range(torch.cuda.device_count())):
         if request.forget is None:
-            evidence = gather(request, reader)
+            evidence = gather(request, sets)
             study = Study(
-                classifier=reader.classifier,
+                classifier=sets.classifier,
                 request=request,
                 engine=engine,
                 progress=progress,
@@ -63,12 +65,12 @@ def run_audit(
         else:
             from instantforget_audit.unlearning.class_forgetting import forget_class
 
-            summary, result = forget_class(reader, request, engine=engine, retrain_from=retrain_from)
+            summary, result = forget_class(sets, request, engine=engine, retrain_from=retrain_from)
             results = {"cupid": result}
     summary |= {
         "model": classifier.recipe.name if classifier.recipe else type(classifier.module).__name__,
         "request": request.model_dump(mode="json"),
-        "notes": list(dict.fromkeys(reader.notes)),
+        "notes": list(dict.fromkeys(sets.reader.notes)),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "version": version("instantforget"),
         "threads": torch.get_num_threads(),

@@ -1,6 +1,5 @@
 """What the comparisons share: the model, the images, and features that are extracted once."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -19,7 +18,7 @@ from instantforget_audit.evidence import Evidence, Part
 from instantforget_audit.measures import NO_ANSWER, Json, Method, Stopwatch, answers_of
 from instantforget_audit.request import AuditRequest
 from instantforget_calibration.checks import check_accuracy, check_finite
-from instantforget_calibration.passes import VALUES_PER_BATCH, Progress
+from instantforget_calibration.passes import Progress, batch_size
 
 Edit = Callable[[Tensor], Tensor]
 """Changes the head's inputs, (N, D)."""
@@ -59,7 +58,7 @@ class Setting:
 
     def in_batches(self, inputs: Tensor, stage: str | None = None) -> Iterator[Tensor]:
         done = 0
-        for batch in inputs.split(max(1, min(64, VALUES_PER_BATCH // math.prod(inputs.shape[1:])))):
+        for batch in inputs.split(batch_size(self.classifier.preprocessing)):
             yield batch
             if stage:
                 self.progress(stage, done := done + len(batch), len(inputs))

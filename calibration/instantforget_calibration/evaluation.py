@@ -2,23 +2,20 @@
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.stats import mannwhitneyu
 
 from instantforget import Bundle, Predictor
 from instantforget.errors import DataError
+from instantforget_calibration.classes import class_index
 from instantforget_calibration.data import ImageSet, Skipped, open_dataset
-from instantforget_calibration.labels import class_index
+from instantforget_calibration.measures import NEXT, Labels, attacker_aims, auroc, hits, share
 from instantforget_calibration.passes import Progress, batches, silent
 
-NEXT = "next"
-"""As a target: each class c is sent to c + 1."""
-
-Labels = NDArray[np.int64]
 log = logging.getLogger(__name__)
 
 
@@ -66,8 +63,11 @@ def evaluate(
     if triggered is not None and target is None:
         raise DataError("triggered images need the attacker's class: --target CLASS, or --target next")
     aim = target if target is None or target == NEXT else class_index(target, bundle.classifier)
-    clean_set = open_labelled(clean, bundle)
-    triggered_set = None if triggered is None else open_labelled(triggered, bundle)
+    listed = partial(
+        open_dataset, class_names=bundle.manifest.class_names, num_classes=bundle.manifest.num_classes
+    )
+    clean_set = listed(clean).require_labels("clean")
+    triggered_set = None if triggered is None else listed(triggered).require_labels("triggered")
     predictor = Predictor(bundle, engine=engine, threads=torch.get_num_threads())
     on_clean = outcomes(predictor, clean_set, "clean", progress)
     on_triggered = outcomes(predictor, triggered_set, "triggered", progress)
@@ -79,13 +79,13 @@ def evaluate(
         )
 
     def measures(clean_answers: Labels, triggered_answers: Labels) -> Measures:
-        right = clean_answers == on_clean.truth
-        return Measures(
-            asr=share((triggered_answers == aims)[attacked]),
-            clean_accuracy=share(right),
-            target_accuracy=share(right if aim == NEXT else right[on_clean.truth == aim]),
-            triggered_accuracy=share((triggered_answers == on_triggered.truth)[attacked]),
+        counted = hits(
+            clean=(on_clean.truth, clean_answers),
+            triggered=(on_triggered.truth[attacked], triggered_answers[attacked]),
+            target=aim,
+            num_classes=bundle.manifest.num_classes,
         )
+        return Measures(**{name: share(each) for name, each in counted.items()})
 
     return Evaluation(
         undefended=measures(on_clean.undefended, on_triggered.undefended),
@@ -94,16 +94,6 @@ def evaluate(
         tpr=share(on_triggered.flagged[attacked]),
         auroc=auroc(on_clean.score, on_triggered.score[attacked]),
     )
-
-
-def open_labelled(data: Any, bundle: Bundle) -> ImageSet:
-    images = open_dataset(
-        data, class_names=bundle.manifest.class_names, num_classes=bundle.manifest.num_classes
-    )
-    if (images.labels < 0).any():
-        unlabelled = images.name(int(images.labels.argmin()))
-        raise DataError(f"measuring needs each image's true class, and {unlabelled} has none")
-    return images
 
 
 def outcomes(predictor: Predictor, images: ImageSet | None, stage: str, progress: Progress) -> Outcomes:
@@ -122,18 +112,3 @@ def outcomes(predictor: Predictor, images: ImageSet | None, stage: str, progress
             log.warning("Skipped %s: %s", image.name, image.reason)
     table = np.array(rows, dtype="i8,i8,i8,f8,?")
     return Outcomes(*(table[column] for column in table.dtype.names or ()))
-
-
-def attacker_aims(truth: Labels, target: int | str | None, num_classes: int) -> Labels:
-    """The label that the attacker wants for each image."""
-    return np.full_like(truth, target) if isinstance(target, int) else (truth + 1) % num_classes
-
-
-def share(hits: NDArray[np.bool_]) -> float | None:
-    return float(hits.mean()) if len(hits) else None
-
-
-def auroc(clean_scores: NDArray[Any], triggered_scores: NDArray[Any]) -> float | None:
-    """The chance that a triggered image scores above a clean one, ties counting half."""
-    pairs = len(clean_scores) * len(triggered_scores)
-    return float(mannwhitneyu(triggered_scores, clean_scores).statistic / pairs) if pairs else None

@@ -17,10 +17,11 @@ from instantforget.models.soundness import check_soundness
 from instantforget.referees import referee_name
 from instantforget_calibration import options
 from instantforget_calibration.checks import accuracy_note, budget_note, exposure_note
+from instantforget_calibration.classes import class_index
 from instantforget_calibration.data import open_dataset
-from instantforget_calibration.labels import class_index
-from instantforget_calibration.layered.fitter import LayeredFitter
-from instantforget_calibration.paper import Fitted, PaperFitter
+from instantforget_calibration.methods.fitted import Fitted
+from instantforget_calibration.methods.layered import LayeredFitter
+from instantforget_calibration.methods.paper import PaperFitter
 from instantforget_calibration.passes import Passes, Progress, silent
 from instantforget_calibration.referee.published import load_referee
 from instantforget_calibration.rehearsal import rehearse
@@ -78,7 +79,6 @@ def calibrate(
         num_classes=classifier.num_classes,
         ignore_labels=ignore_labels,
     )
-    check_soundness(classifier)
     classifier, learnt = with_white_level(replace(classifier, class_names=images.class_names), images)
     target_index = None if target is None else class_index(target, classifier)
     resets = chosen == "reset"
@@ -116,6 +116,7 @@ def calibrate(
 
 def recalibrate(bundle: Bundle, data: Any, **changes: Any) -> Bundle:
     """Repeats a bundle's calibration on `data`, in today's format. `changes` are keywords of `calibrate`."""
+    check_soundness(bundle.classifier)  # An earlier release may not have.
     kept = options.options_of(bundle)
     if changes.get("method", kept["method"]) != kept["method"]:
         kept = {}

@@ -1,6 +1,7 @@
 """Runs a module over part of a data set, batch by batch."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from instantforget.bundle.manifest import Suspect
 from instantforget.engines import MOST_LANES, Engine, Program
-from instantforget.engines.choice import Check
 from instantforget.engines.hardware import best_device
 from instantforget.images import Preprocessing
 from instantforget.models import Classifier
@@ -118,24 +118,20 @@ class Passes:
             for index, answer in zip(indices, answers[suspect].tolist(), strict=True)
         ]
 
-    def start(
-        self, module: nn.Module, check: Check | None = None, *, model: Classifier | None = None
-    ) -> Engine:
-        """The fastest engine that agrees with eager torch.
+    def engines(
+        self, module: nn.Module, *, compared: int | None = None, model: Classifier | None = None
+    ) -> Iterator[Engine]:
+        """Those that agree with eager torch, the fastest first.
 
         Args:
-            check: Judges all outputs but the first, instead of that comparison.
+            compared: Only so many outputs must agree, where the caller has a better test for the rest.
             model: What does most of the work, if not the guarded model.
         """
         program = Program(lambda: module, self.preprocessing)
-
-        def both(engine: Engine) -> None:
-            program.check_against_eager(engine, 1 if check else None)
-            if check:
-                check(engine)
-
         name = suitable_engine(self._engine, model or self._classifier, len(self.usable))
-        return program.start(name, both, threads=torch.get_num_threads(), lanes=MOST_LANES)
+        check = partial(program.check_against_eager, outputs=compared)
+        for engine, _ in program.engines(name, check, threads=torch.get_num_threads(), lanes=MOST_LANES):
+            yield engine
 
     def batches(self, indices: Indices, *, stage: str) -> Iterator[Batch]:
         """In ascending order, without the images that turn out to be unreadable or copies."""
@@ -156,7 +152,7 @@ class Passes:
         ):
             if new := self._new_rows(batch):
                 found += batch.indices[new].tolist()
-                yield Batch(*(column[new] for column in batch))
+                yield batch.at(new)
         self.usable = np.setdiff1d(self.usable, np.setdiff1d(indices, found))
 
     def gather(self, engine: Engine, indices: Indices, *, stage: str) -> tuple[Indices, list[Tensor]]:

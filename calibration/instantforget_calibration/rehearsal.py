@@ -60,8 +60,8 @@ def rehearse(score: Callable[[Batch], Floats], passes: Passes, tau: float) -> tu
         passes.progress("rehearsal", done, len(HARMLESS))
         flagged = 0
         for first in range(0, len(images.inputs), size):
-            indices, inputs, labels = (column[first : first + size] for column in images)
-            flagged += int((score(Batch(indices, changed(inputs, change, random), labels)) > tau).sum())
+            batch = images.at(slice(first, first + size))
+            flagged += int((score(batch._replace(inputs=changed(batch.inputs, change, random))) > tau).sum())
         rehearsals.append(Rehearsal(change=name, harmless=True, images=len(images.inputs), flagged=flagged))
     passes.progress("rehearsal", len(HARMLESS), len(HARMLESS))
     return tuple(rehearsals)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from instantforget.bundle.manifest import Exposure
 from instantforget.decision import ENFORCE, Assessment, Bar, Decider, Floats, Rule, excused, weigh
-from instantforget_calibration.layered.sample import truth_of
+from instantforget_calibration.gate.sample import truth_of
 
 # Once this few of a gate-proof backdoor's inputs would win, no more accuracy is spent on it.
 SMALL_EXPOSURE = 0.003

@@ -1,7 +1,7 @@
 """Scores the held-out images, on an engine whose threshold will also hold in float32."""
 
+import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,18 +12,20 @@ from instantforget.conformal import CleanScores, exact_bound
 from instantforget.decision import Assessment, Case, Floats, weigh
 from instantforget.engines import Engine, start_engine
 from instantforget.engines.close_calls import leads_of
-from instantforget.errors import EngineError
+from instantforget.errors import CalibrationRefused, EngineError
 from instantforget.witnesses import WITNESSES, Promise, Scoring, Witnesses
 from instantforget_calibration.checks import check_held_out_count
 from instantforget_calibration.data import Batch
-from instantforget_calibration.layered.screening import in_excess
 from instantforget_calibration.passes import Passes
 from instantforget_calibration.referee.seating import Seated
 from instantforget_calibration.rule import Judged
+from instantforget_calibration.screening import in_excess
 from instantforget_calibration.split import Indices
 
 # Every held-out image sets the threshold. Whole logits are kept for no more than these.
 MOST_JUDGED = 10_000
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,7 @@ class Impartial:
     def assess(self, batch: Batch) -> Assessment:
         assessment = Assessment.of(self.engine(batch.inputs))
         if assessment.opinion is not None and (rows := self.referees[0].remembers(batch.indices)).any():
-            assessment.opinion[rows] = (
-                self.referees[0].opinions(Batch(*(each[rows] for each in batch))).numpy()
-            )
+            assessment.opinion[rows] = self.referees[0].opinions(batch.at(rows)).numpy()
         return assessment
 
     def benefits(self, indices: Indices, classes: int) -> Floats:
@@ -71,32 +71,35 @@ def set_threshold(
 ) -> HeldOut:
     """Any machine can then serve the bundle, since any can fall back on eager torch."""
     eager = Scoring(start_engine(assessor, passes.preprocessing, "eager"), benefit)
-    attempts = []
-
-    def attempt(engine: Engine) -> None:
-        held_out, scoring = (
-            _assess(Impartial(engine, referees), passes, fpr),
-            Scoring(engine, benefit),
-        )
-        witnesses = Witnesses.record(scoring, passes.preprocessing, held_out.promise)
-        if engine.description == eager.description:
-            with suppress(EngineError):
-                witnesses.check(eager, held_out.promise)
-                held_out = replace(held_out, witnesses=witnesses)
+    for engine in passes.engines(assessor, compared=1):
+        try:
+            held_out = _assess(Impartial(engine, referees), passes, fpr)
+            witnesses = _witnesses(Scoring(engine, benefit), eager, held_out.promise, passes)
+        except EngineError as error:
+            log.warning("The threshold cannot be set on %s: %s", engine.description, fault := str(error))
         else:
-            # Real images are the fairer test, and only now are there any.
-            images = passes.sample(WITNESSES).inputs
-            held_out.promise.check(scoring(images), eager(images))
-            held_out = replace(held_out, witnesses=witnesses.also_trusting(eager))
-        attempts.append(held_out)
+            return replace(held_out, witnesses=witnesses)
+    raise CalibrationRefused(f"no threshold could be set: {fault}")
 
-    passes.start(assessor, attempt)
-    return attempts[-1]
+
+def _witnesses(scoring: Scoring, eager: Scoring, promise: Promise, passes: Passes) -> Witnesses | None:
+    """Raises `EngineError` if this engine's threshold would not hold in float32."""
+    witnesses = Witnesses.record(scoring, passes.preprocessing, promise)
+    if scoring.description != eager.description:
+        images = passes.sample(WITNESSES).inputs  # Real images are the fairer test.
+        promise.check(scoring(images), eager(images))
+        return witnesses.also_trusting(eager)
+    try:
+        witnesses.check(eager, promise)
+    except EngineError:
+        return None
+    return witnesses
 
 
 def _assess(impartial: Impartial, passes: Passes, fpr: float) -> HeldOut:
     indices = passes.held_out
-    to_judge = np.random.default_rng(passes.seed).permutation(indices)[:MOST_JUDGED]
+    to_judge = np.zeros(len(passes.images), bool)
+    to_judge[np.random.default_rng(passes.seed).permutation(indices)[:MOST_JUDGED]] = True
     # Filled in place: thousands of small kept arrays would fragment the heap between batches.
     table = np.zeros(
         len(passes.images), [("own", "i8"), ("alarm", "f4"), ("doubt", "f4"), ("score", "f4"), ("lead", "f4")]
@@ -108,10 +111,10 @@ def _assess(impartial: Impartial, passes: Passes, fpr: float) -> HeldOut:
             raise EngineError("the scores of some clean images are NaN or infinite; check --mean and --std")
         columns = case.own, assessment.alarm, case.doubt, case.score, leads_of(assessment.logits)
         table[batch.indices] = np.rec.fromarrays(columns, table.dtype)
-        if (rows := np.isin(batch.indices, to_judge)).any():
+        if (rows := to_judge[batch.indices]).any():
             judged.append(batch.indices[rows])
             assessments.append(assessment.at(rows))
-            if (second := impartial.second_opinion(Batch(*(each[rows] for each in batch)))) is not None:
+            if (second := impartial.second_opinion(batch.at(rows))) is not None:
                 seconds.append(second)
     if len(late := passes.unscreened):
         alarms, doubts, answers = (torch.from_numpy(table[name][late]) for name in ("alarm", "doubt", "own"))

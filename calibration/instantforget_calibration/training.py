@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import ConstantLR, LRScheduler, OneCycleLR
 
+from instantforget.atomic import new_file
 from instantforget.models import logits_of
 
 # On a GPU, an epoch can take less time than writing its checkpoint does.
@@ -119,9 +120,9 @@ def optimise(
                 if on_step:
                     on_step(schedule.last_epoch)
         if file and (epoch in (0, epochs - 1) or time.monotonic() > saved_at + SECONDS_BETWEEN_CHECKPOINTS):
-            partial, saved_at = file.with_suffix(".partial"), time.monotonic()
-            torch.save({name: part.state_dict() for name, part in parts.items()}, partial)
-            partial.replace(file)
+            with new_file(file) as draft:
+                torch.save({name: part.state_dict() for name, part in parts.items()}, draft)
+            saved_at = time.monotonic()
 
 
 def trainable_batch_size(count: int, wanted: int) -> int:
@@ -155,4 +156,4 @@ def trains_faster_in_bfloat16(model: nn.Module, device: str) -> bool:
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     if any(isinstance(layer, nn.Conv2d) and layer.groups > 1 for layer in model.modules()):
         return False
-    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    return any(torch.cpu.get_capabilities().get(feature) for feature in ("avx512_bf16", "amx_bf16"))

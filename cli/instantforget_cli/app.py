@@ -1,36 +1,50 @@
 import logging
 import sys
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from instantforget_cli.commands import (
-    audit,
-    bundles,
-    calibrate,
-    demo,
-    keys,
-    lab,
-    operate,
-    quarantine,
-    serve,
-    streams,
-)
+from instantforget.errors import InstantForgetError
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(demo.demo)
-app.command()(calibrate.calibrate)
-app.command()(bundles.inspect)
-app.command()(bundles.predict)
-app.command()(bundles.evaluate)
-app.command()(audit.audit)
-app.add_typer(lab.app, name="lab")
-app.command()(serve.serve)
-app.add_typer(streams.app, name="streams")
-app.command()(operate.reload)
-app.command()(operate.history)
-app.add_typer(quarantine.app, name="quarantine")
-app.add_typer(keys.app, name="keys")
+COMMANDS = {
+    "demo": "demo",
+    "calibrate": "calibrate",
+    "inspect": "bundles",
+    "predict": "bundles",
+    "evaluate": "bundles",
+    "serve": "serve",
+    "streams": "streams",
+    "reload": "operate",
+    "history": "operate",
+    "quarantine": "quarantine",
+    "keys": "keys",
+    "audit": "audit",
+    "lab": "lab",
+}
+"""Each is a function, or a group of them, of its name in that module of `commands`."""
+
+
+class _OnDemand(TyperGroup):
+    """Imports only the command that is run, so that a server knows nothing of the audits or the lab."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            return None
+        command = getattr(import_module(f"instantforget_cli.commands.{COMMANDS[cmd_name]}"), cmd_name)
+        holder = typer.Typer(rich_markup_mode=None)
+        if isinstance(command, typer.Typer):
+            holder.add_typer(command, name=cmd_name)
+        else:
+            holder.command(cmd_name)(command)
+        return typer.main.get_group(holder).commands[cmd_name]
+
+
+app = typer.Typer(cls=_OnDemand, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _show_version(asked: bool) -> None:
@@ -47,7 +61,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Serve an image classifier that you did not train, with its backdoors switched off."""
+    """Serve an image classifier that you did not train, and correct the answers that a backdoor turns."""
 
 
 def main() -> None:
@@ -55,20 +69,10 @@ def main() -> None:
     try:
         app(prog_name="instantforget")
     except Exception as error:
-        if not _is_expected(error):
+        from safetensors import SafetensorError  # It reports a full disk so.
+
+        from instantforget_client import ClientError
+
+        if not isinstance(error, InstantForgetError | ClientError | OSError | SafetensorError):
             raise
         sys.exit(f"Error: {error}")
-
-
-def _is_expected(error: Exception) -> bool:
-    """Whether the message alone tells the user what to do."""
-    from instantforget_client import ClientError
-    from instantforget_service.errors import ConfigurationError
-
-    if isinstance(error, OSError | ClientError | ConfigurationError):
-        return True
-    from safetensors import SafetensorError  # It reports a full disk so.
-
-    from instantforget import InstantForgetError
-
-    return isinstance(error, InstantForgetError | SafetensorError)

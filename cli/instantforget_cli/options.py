@@ -1,16 +1,19 @@
 """Arguments that several commands share."""
 
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from instantforget.errors import InvalidOption
 from instantforget_service.state.folder import DEFAULT_STATE, stored_token
 
 if TYPE_CHECKING:
     from instantforget_client import Client
 
+Form = TypeVar("Form")
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_STATE_FOLDER = Path(DEFAULT_STATE)
 
@@ -49,3 +52,15 @@ def admin_client(url: str, state: Path) -> "Client":
         ) from None
     user = os.environ.get("USER") or f"uid {os.getuid()}"
     return Client(url, token=token, headers={"X-Actor": user.encode()})
+
+
+def filled(form: Callable[..., Form], flags: Mapping[str, Any], **hints: str) -> Form:
+    """A form from the flags that were given. A fault names its flag, or what `hints` has for that field."""
+    from pydantic import ValidationError
+
+    try:
+        return form(**{name: value for name, value in flags.items() if value is not None})
+    except (ValidationError, InvalidOption) as error:
+        fault = error if isinstance(error, InvalidOption) else InvalidOption.first_of(error.errors())
+        hint = hints.get(str(fault.place[0]), fault.flag) if fault.place else None
+        raise typer.BadParameter(fault.cause, param_hint=hint) from None

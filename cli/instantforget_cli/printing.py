@@ -6,6 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+MEASURES = {
+    "asr": "Attack success rate",
+    "clean_accuracy": "Clean accuracy",
+    "target_accuracy": "Target-class accuracy",
+    "triggered_accuracy": "Accuracy on triggered images",
+}
+
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns that are never wrapped or cut, so that a line can be copied or piped."""

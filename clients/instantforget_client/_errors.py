@@ -1,11 +1,16 @@
 """
 ClientError
+├── NotAnImage         something else was given to send; also a TypeError
 ├── ServerUnreachable  no answer came
 └── RequestRefused     the answer was an error, after any retries
 """
 
 
 class ClientError(Exception):
+    pass
+
+
+class NotAnImage(ClientError, TypeError):
     pass
 
 

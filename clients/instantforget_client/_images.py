@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
+from instantforget_client._errors import NotAnImage
+
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 ORIENTATION = 0x0112
 
@@ -49,7 +51,7 @@ def _as_file(image: Any) -> bytes:
 
         numpy.save(file, numpy.asarray(image), allow_pickle=False)
     else:
-        raise TypeError(
+        raise NotAnImage(
             f"a {type(image).__name__} is not an image: give a path, bytes, a PIL image or an array"
         )
     return file.getvalue()

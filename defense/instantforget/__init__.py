@@ -1,19 +1,6 @@
 """Run a calibrated bundle: `Predictor` for images, `Guard` for tensors."""
 
-from instantforget.bundle import Bundle
-from instantforget.decision import Policy, Verdict
-from instantforget.errors import InstantForgetError
-from instantforget.guard import Guard
-from instantforget.models import load_classifier
-from instantforget.predictor import Prediction, Predictor
+import lazy_loader
 
-__all__ = [
-    "Bundle",
-    "Guard",
-    "InstantForgetError",
-    "Policy",
-    "Prediction",
-    "Predictor",
-    "Verdict",
-    "load_classifier",
-]
+# The names are in __init__.pyi. Each is imported on first use, so that light commands never load torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,4 +1,4 @@
-"""The one decision, for the library, the command line, the server and calibration. See docs/method.md.
+"""The one decision, which a `Guard` makes of its assessment. See docs/method.md.
 
 It is in NumPy, whose small steps are quicker than torch's.
 """
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from instantforget.conformal import CleanScores
 from instantforget.corrections.veto import VETOED
+from instantforget.errors import InvalidOption
 
 Column = TypeVar("Column")
 Floats = NDArray[np.float32]
@@ -42,7 +43,7 @@ class Policy:
 
     def __post_init__(self) -> None:
         if self.fpr is not None and not 0 < self.fpr < 1:
-            raise ValueError(f"fpr is a share between 0 and 1, such as 0.01, not {self.fpr:g}")
+            raise InvalidOption(f"fpr is a share between 0 and 1, such as 0.01, not {self.fpr:g}")
 
 
 ENFORCE = Policy()

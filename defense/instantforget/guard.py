@@ -1,12 +1,16 @@
-"""The defended model: one pass of the model and the referee, and one decision."""
+"""The defended model. The library, the commands, the audits and the server all answer through a `Guard`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from instantforget.decision import ENFORCE, Assessment, Decider, Policy, Verdict
 from instantforget.errors import EngineError
+
+Step = Callable[[Any], Sequence[Tensor]]
 
 
 class Assessor(nn.Module):
@@ -34,9 +38,13 @@ class Guard(nn.Module):
 
     >>> verdict = bundle.guard(normalised_batch)
     >>> verdict.label, verdict.flagged
+
+    Args:
+        assessor: An `Assessor` or, in a `Predictor`, an engine that runs one.
+        panel: The second referees, likewise.
     """
 
-    def __init__(self, assessor: Assessor, decider: Decider, panel: nn.Module | None) -> None:
+    def __init__(self, assessor: Step, decider: Decider, panel: Step | None = None) -> None:
         super().__init__()
         self.assessor = assessor
         self.decider = decider
@@ -46,12 +54,24 @@ class Guard(nn.Module):
     def forward(self, inputs: Tensor, policy: Policy | Sequence[Policy] = ENFORCE) -> Verdict[Tensor]:
         if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
             raise EngineError("a trace would repeat this batch's verdicts for ever; trace `guard.assessor`")
-        policies = [policy] * len(inputs) if isinstance(policy, Policy) else policy
-        assessment = Assessment.of(self.assessor(inputs.clone() if self.panel else inputs))
-        verdict = self.decider.decide(assessment, policies)
+        verdict = self.judge(inputs, [policy] * len(inputs) if isinstance(policy, Policy) else policy)
+        return Verdict(*(torch.tensor(column, device=inputs.device) for column in verdict))
+
+    def judge(self, inputs: Any, policies: Sequence[Policy]) -> Verdict[NDArray[Any]]:
+        """`screen`, then `refer` for the doubtful rows. The server gives each step a queue of its own."""
+        # A copy for the panel, since the model may change its input in place.
+        unchanged = inputs.clone() if self.panel and isinstance(inputs, Tensor) else inputs
+        assessment, verdict = self.screen(inputs, policies)
         if self.panel and (rows := verdict.doubtful.nonzero()[0].tolist()):
-            second = self.panel(inputs[rows])[0].numpy(force=True)
-            again = self.decider.decide(assessment.at(rows), [policies[row] for row in rows], second)
+            again = self.refer(unchanged[rows], assessment.at(rows), [policies[row] for row in rows])
             for column, values in zip(verdict, again, strict=True):
                 column[rows] = values
-        return Verdict(*(torch.tensor(column, device=inputs.device) for column in verdict))
+        return verdict
+
+    def screen(self, inputs: Any, policies: Sequence[Policy]) -> tuple[Assessment, Verdict[NDArray[Any]]]:
+        assessment = Assessment.of(self.assessor(inputs))
+        return assessment, self.decider.decide(assessment, policies)
+
+    def refer(self, inputs: Any, assessment: Assessment, policies: Sequence[Policy]) -> Verdict[NDArray[Any]]:
+        second = self.panel(inputs)[0].numpy(force=True) if self.panel else None
+        return self.decider.decide(assessment, policies, second)

@@ -1,30 +1,23 @@
-"""A bundle on an engine: images in, answers out. The CLI, `evaluate` and the server all go through it."""
+"""A bundle's `Guard` on an engine: images in, answers out."""
 
-import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from io import IOBase
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
 
 from instantforget.bundle import Bundle
 from instantforget.decision import ENFORCE, REASONS, Assessment, Policy, Reason, Verdict
-from instantforget.engines import Engine, Program, probe_inputs
-from instantforget.engines.cache import CacheEntry
-from instantforget.engines.choice import float32_twin
-from instantforget.engines.close_calls import SecondLook, lead_error, safe_lead
-from instantforget.engines.eager import EagerEngine
+from instantforget.engines import Engine, probe_inputs
 from instantforget.images import Source
-from instantforget.witnesses import Promise, Scoring, Witnesses
+from instantforget.startup import start_guard
 
-log = logging.getLogger(__name__)
+Referral = tuple[Assessment, Policy]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +38,7 @@ class Prediction:
     """What spoke against an input that is flagged or overruled."""
     probabilities: NDArray[np.float32] = field(repr=False, compare=False)
     """Those of the answer given; all zero where there is none."""
-    referral: tuple[Assessment, Policy] | None = field(default=None, repr=False, compare=False)
+    referral: Referral | None = field(default=None, repr=False, compare=False)
     """What `Predictor.refer` needs, for an answer that a second referee could change."""
 
     @property
@@ -89,42 +82,11 @@ class Predictor:
         """
         self.bundle = bundle
         self.preprocessing = bundle.manifest.preprocessing
-        self._promise = Promise(
-            bundle.clean_scores, bundle.manifest.fpr, bundle.manifest.report.fpr_bound_exact
-        )
+        self.guard = start_guard(bundle, engine, threads=threads, lanes=lanes, cache=cache)
 
-        def program(role: str, build: Callable[[], Any]) -> Program:
-            entry = (
-                CacheEntry(cache, f"{bundle.digest} {role}") if cache and bundle.is_self_contained else None
-            )
-            return Program(build, self.preprocessing, entry)
-
-        assessor = program("assessor", lambda: bundle.guard.assessor)
-        self._safe_lead = 0.0
-        check = partial(self._check, assessor)
-        self.engine = assessor.start(engine, check, threads=threads, lanes=lanes)
-        if (lead := self._safe_lead) and not isinstance(self.engine, EagerEngine):
-            exact = assessor.start(float32_twin(engine), check, threads=threads, lanes=lanes, batches=False)
-            self.engine = SecondLook(self.engine, exact, lead)
-        self._panel = None
-        if bundle.manifest.has_panel:
-            panel = program("panel", lambda: bundle.guard.panel)
-            self._panel = panel.start(engine, panel.check_against_eager, threads=threads)
-
-    def _check(self, program: Program, engine: Engine) -> None:
-        promise, benefit = self._promise, self.bundle.decider.benefit
-        scoring = Scoring(engine, benefit)
-        if witnesses := Witnesses.stored_in(self.bundle.tensors):
-            error = lead_error(witnesses.check(scoring, promise).logits, witnesses.testimonies[-1].logits)
-            self._safe_lead = safe_lead(self.bundle.tensors["clean_leads"], error)
-        elif engine is not program.eager:  # Without witnesses, float32 stands for calibration's engine.
-            Witnesses.record(scoring, self.preprocessing, promise).check(
-                Scoring(program.eager, benefit), promise
-            )
-        elif not torch.equal(
-            *(engine(probe_inputs(self.preprocessing, 1))[0].nan_to_num() for _ in range(2))
-        ):
-            log.warning("This bundle's model is random, so its answers vary. Is F.dropout left on?")
+    @property
+    def engine(self) -> Engine:
+        return cast(Engine, self.guard.assessor)
 
     def predict(
         self, sources: Source | Iterable[Source], *, policy: Policy = ENFORCE, batch_size: int = 32
@@ -138,36 +100,27 @@ class Predictor:
         return predictions
 
     def answer(self, batch: NDArray[Any], policy: Policy = ENFORCE) -> list[Prediction]:
-        """Answers stacked prepared inputs: `screen`, then `refer` for the doubtful rows."""
-        predictions = self.screen(batch, [policy] * len(batch))
-        if rows := [row for row, p in enumerate(predictions) if p.referral]:
-            for row, referred in zip(
-                rows, self.refer(batch[rows], [predictions[r] for r in rows]), strict=True
-            ):
-                predictions[row] = referred
-        return predictions
+        """Answers stacked prepared inputs."""
+        return self._predictions(self.guard.judge(batch, [policy] * len(batch)), {})
 
     def screen(self, batch: NDArray[Any], policies: Sequence[Policy]) -> list[Prediction]:
-        """One pass of the guarded model and its referee, each row under its own policy."""
-        assessment = Assessment.of(self.engine(batch))
-        verdict = self.bundle.decider.decide(assessment, policies)
-        doubtful = verdict.doubtful.nonzero()[0].tolist() if self._panel else []
+        """The first step of `answer`, each row under its own policy."""
+        assessment, verdict = self.guard.screen(batch, policies)
+        doubtful = verdict.doubtful.nonzero()[0].tolist() if self.guard.panel else []
         return self._predictions(verdict, {row: (assessment.at([row]), policies[row]) for row in doubtful})
 
-    def refer(self, batch: NDArray[Any], predictions: Sequence[Prediction]) -> list[Prediction]:
-        """Decides again with the second referees' opinion. Each of `predictions` has a `referral`."""
-        if self._panel is None:
-            return list(predictions)
-        second = self._panel(batch)[0].numpy()  # A probe has no referral, and must try this engine too.
-        if not (referrals := [prediction.referral for prediction in predictions if prediction.referral]):
-            return list(predictions)
+    def refer(self, batch: NDArray[Any], referrals: Sequence[Referral]) -> list[Prediction]:
+        """The second step, for the rows that `screen` gave a `referral`."""
         assessments, policies = zip(*referrals, strict=True)
-        return self._predictions(
-            self.bundle.decider.decide(Assessment.joined(assessments), policies, second), {}
-        )
+        return self._predictions(self.guard.refer(batch, Assessment.joined(assessments), policies), {})
+
+    def exercise(self) -> None:
+        """Runs every engine once, which warms it up, and raises if it is broken."""
+        probe = probe_inputs(self.preprocessing, 1)
+        self.guard.refer(probe, self.guard.screen(probe, [ENFORCE])[0], [ENFORCE])
 
     def _predictions(
-        self, verdict: Verdict[NDArray[Any]], referrals: Mapping[int, tuple[Assessment, Policy]]
+        self, verdict: Verdict[NDArray[Any]], referrals: Mapping[int, Referral]
     ) -> list[Prediction]:
         probabilities = _probabilities(verdict.logits, verdict.label >= 0)
         column: Verdict[Any] = Verdict(None, *(each.tolist() for each in verdict[1:]))

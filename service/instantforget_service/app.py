@@ -1,12 +1,13 @@
 """The FastAPI application: a table of routes around one `Service`."""
 
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 from starlette.routing import Route
 
+from instantforget_service.http.direct import DirectRoutes
 from instantforget_service.http.envelope import ANSWERED_ERRORS, PREDICT, Envelope, Error, answer_error
-from instantforget_service.http.shortcut import Shortcut
 from instantforget_service.routes import (
     audits,
     health,
@@ -20,10 +21,20 @@ from instantforget_service.service import Service
 from instantforget_service.settings import Settings
 
 
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """With the bodies that routes read for themselves."""
+        document = super().openapi()
+        document["components"]["schemas"] |= inference_protocol.SCHEMAS
+        if self.state.service.audits:
+            audits.describe_request(document)
+        return document
+
+
 def create_app(settings: Settings) -> FastAPI:
     """Loads, compiles and warms up every bundle. The app's lifespan must run while it serves."""
     service = Service(settings)
-    app = FastAPI(
+    app = _App(
         title="InstantForget",
         version=version("instantforget"),
         lifespan=lambda _: service.running(),
@@ -42,7 +53,6 @@ def create_app(settings: Settings) -> FastAPI:
         Route(PREDICT, predict.predict, methods=["POST"]),
         Route(inference_protocol.INFER, inference_protocol.infer, methods=["POST"]),
     ]
-    app.add_middleware(Shortcut, routes=hot)
+    app.add_middleware(DirectRoutes, routes=hot)
     app.add_middleware(Envelope, service=service)
-    app.openapi()["components"]["schemas"] |= inference_protocol.SCHEMAS
     return app

@@ -4,18 +4,23 @@ from typing import ClassVar
 
 from starlette.exceptions import HTTPException
 
+from instantforget.errors import InstantForgetError
 
-class ConfigurationError(Exception):
+
+class ConfigurationError(InstantForgetError):
     """The server cannot start as it was asked to."""
 
 
-class ApiError(HTTPException):
+class ApiError(HTTPException, InstantForgetError):
     status: ClassVar[int]
     code: ClassVar[str]
     extra_headers: ClassVar[dict[str, str]] = {}
 
     def __init__(self, message: str) -> None:
         super().__init__(self.status, message, self.extra_headers)
+
+    def __str__(self) -> str:
+        return self.detail
 
 
 class BadRequest(ApiError):

@@ -4,7 +4,6 @@ import fcntl
 import hashlib
 import os
 import secrets
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
+from instantforget.atomic import write_text
 from instantforget_service.errors import ConfigurationError
 from instantforget_service.names import NAME_PATTERN, NAME_RULE, is_name
 
@@ -73,10 +73,6 @@ def _editing(path: Path) -> Iterator[list[Key]]:
         fcntl.flock(folder, fcntl.LOCK_EX)
         keys = read_keys(path) if path.exists() else []
         yield keys
-        draft = path.with_name(f".{path.name}.new")
-        draft.write_bytes(KEY_FILE.dump_json(keys, indent=2) + b"\n")
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
+        write_text(path, KEY_FILE.dump_json(keys, indent=2).decode() + "\n")
     finally:
         os.close(folder)

@@ -63,7 +63,7 @@ class Replica:
     async def check_health(self) -> None:
         """Ray replaces a replica that fails this three times running."""
         if not all(model.ready for model in self._app.state.service.models):
-            raise RuntimeError("an engine is restarting")
+            raise Unavailable("an engine is restarting")
 
     async def name(self) -> str:
         return str(serve.get_replica_context().replica_id.unique_id)

@@ -76,7 +76,7 @@ def worker_app() -> FastAPI:
     has_served = Path(os.environ[MULTIPROCESS_FOLDER], "served")
     try:
         app = _long_lived_app(settings)
-    except (ConfigurationError, InstantForgetError) as error:
+    except InstantForgetError as error:
         log.error("%s", error)
         if not has_served.exists():
             sys.exit(STARTUP_FAILURE)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from instantforget import Prediction
+from instantforget.extras import require
 from instantforget_service.access import Access
 from instantforget_service.audits.queue import AuditQueue
 from instantforget_service.errors import ConfigurationError
@@ -186,10 +187,9 @@ def admin_token(settings: Settings) -> str:
 
 def open_store(settings: Settings) -> Store:
     if settings.uses_redis:
-        try:
-            from instantforget_service.state.redis import RedisStore
-        except ModuleNotFoundError as error:
-            raise ConfigurationError('--state redis:// needs the extra: pip install ".[redis]"') from error
+        require("redis", "--state redis://")
+        from instantforget_service.state.redis import RedisStore
+
         try:
             return RedisStore(settings.state)
         except ValueError:  # its message would quote the password

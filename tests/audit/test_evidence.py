@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from instantforget import load_classifier
 from instantforget.errors import DataError
 from instantforget_audit.evidence import gather
-from instantforget_audit.images import Reader
+from instantforget_audit.images import AuditSets
 from instantforget_audit.request import DATA_FIELDS, AuditRequest
 from instantforget_audit.triggers import TRIGGERS
 from instantforget_calibration.passes import silent
@@ -26,9 +26,9 @@ def gathered(tmp_path):
     def gathered(**options):
         request = AuditRequest(**{"clean": tmp_path / "clean", "target": 0} | options)
         model = load_classifier(small_net(), size=16, mean=0, std=1, class_names=["ant", "bee", "cat"])
-        reader = Reader(model, request.max_images, request.seed, silent)
-        evidence = gather(request, reader)
-        return (evidence.fit, evidence.tune, evidence.test), " ".join(reader.notes)
+        sets = AuditSets(model, request, silent)
+        evidence = gather(request, sets)
+        return (evidence.fit, evidence.tune, evidence.test), " ".join(sets.reader.notes)
 
     write_folders(tmp_path / "clean", IMAGES, LABELS)
     return gathered

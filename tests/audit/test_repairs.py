@@ -10,7 +10,7 @@ from torchvision.models import resnet18
 from instantforget import load_classifier
 from instantforget_audit import AuditRequest
 from instantforget_audit.evidence import gather
-from instantforget_audit.images import Reader
+from instantforget_audit.images import AuditSets
 from instantforget_audit.layers import stages
 from instantforget_audit.repairs import fine_pruning, ibau, nad, npd
 from instantforget_audit.study import Study
@@ -107,7 +107,7 @@ def study(tmp_path_factory):
     classifier = backdoored(small_net(), *shades(120, 0), TRIGGERS["badnets"])
     clean = write_folders(tmp_path_factory.mktemp("clean"), *shades(240, 1))
     request = AuditRequest(comparisons="repair", clean=clean, trigger="badnets", target=0, repair_epochs=2)
-    evidence = gather(request, Reader(classifier, request.max_images, 0, silent))
+    evidence = gather(request, AuditSets(classifier, request, silent))
     return Study(
         classifier=classifier,
         request=request,

@@ -14,11 +14,12 @@ from torch import nn
 from instantforget import Bundle, InstantForgetError, load_classifier
 from instantforget_audit import AuditRequest, run_audit
 from instantforget_audit.evidence import gather
-from instantforget_audit.images import Reader
+from instantforget_audit.images import AuditSets, Reader
 from instantforget_audit.report.verdict import verdict
 from instantforget_audit.request import COMPARISONS
 from instantforget_audit.triggers import TRIGGERS
 from instantforget_calibration import calibrate, evaluate
+from instantforget_calibration.data import open_dataset
 from instantforget_calibration.passes import silent
 from tests.audit.support import backdoored, by_name, shades, small_net, write_folders
 
@@ -39,7 +40,7 @@ def reasons(report):
 
 
 def evidence_of(bundle, request):
-    return gather(request, Reader(bundle.classifier, request.max_images, request.seed, silent))
+    return gather(request, AuditSets(bundle.classifier, request, silent))
 
 
 def test_every_comparison_runs_and_the_model_is_untouched(demo, full_audit):
@@ -274,8 +275,8 @@ def test_every_comparison_runs_on_the_zoo(shared_data, tmp_path, name, architect
         mean=(0.4914, 0.4822, 0.4465),
         std=(0.247, 0.243, 0.261),
     )
-    path, reader = shared_data / "data/cifar10-train.parquet", Reader(classifier, 400, 0, silent)
-    images = reader.read(reader.open(str(path), "calibration"), "calibration")
+    path, reader = shared_data / "data/cifar10-train.parquet", Reader(classifier.preprocessing, 0, silent, "")
+    images = reader.read(open_dataset(path, class_names=None, num_classes=10), "calibration", most=400)
     bundle = calibrate(classifier, list(zip(images.inputs, images.labels, strict=True)))
     clean = shared_data / "data/cifar10-test.parquet"
     request = AuditRequest(

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from instantforget import load_classifier
 from instantforget.errors import DataError
 from instantforget_audit import AuditRequest, run_audit
-from instantforget_audit.images import Images, Reader
+from instantforget_audit.images import AuditSets, Images
 from instantforget_audit.study import Setting
 from instantforget_audit.unlearning import baselines, cupid, metrics
 from instantforget_audit.unlearning.coloured_digits import write_coloured_digits
@@ -21,6 +21,8 @@ from instantforget_audit.workshop import Workshop
 from instantforget_calibration.passes import silent
 from instantforget_calibration.training import cross_entropy_after, train
 from tests.audit.support import by_name, shades, small_net, write_folders
+
+ANY_REQUEST = AuditRequest(clean="set", trigger="sig", target=0)
 
 
 def test_cupid_on_a_linear_model_whose_gradients_are_known_in_closed_form():
@@ -127,7 +129,7 @@ def test_grad_cam_by_hand():
     ],
 )
 def test_group_files(tmp_path, text, outcome):
-    reader = Reader(load_classifier(small_net(), size=16, mean=0, std=1), 100, 0, silent)
+    reader = AuditSets(load_classifier(small_net(), size=16, mean=0, std=1), ANY_REQUEST, silent)
     listed = reader.open(str(write_folders(tmp_path / "set", *shades(2, 0))), "clean")
     (table := tmp_path / "groups.csv").write_bytes(text.encode())
     if isinstance(outcome, list):
@@ -140,7 +142,7 @@ def test_group_files(tmp_path, text, outcome):
 def test_a_biased_model_forgets_one_class(tmp_path):
     write_coloured_digits(tmp_path, train=500, test=400, conflicting=0.06)
     start = small_net(classes=10)
-    reader = Reader(untrained := load_classifier(start, size=16, mean=0.4, std=0.3), 500, 0, silent)
+    reader = AuditSets(untrained := load_classifier(start, size=16, mean=0.4, std=0.3), ANY_REQUEST, silent)
     images, model = reader.read(reader.open(str(tmp_path / "train"), "train"), "train"), copy.deepcopy(start)
     prepare = untrained.preprocessing.normalizer()
     train(

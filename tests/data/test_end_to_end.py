@@ -14,6 +14,7 @@ from PIL import Image
 from instantforget import Bundle, Predictor, load_classifier
 from instantforget.errors import CalibrationRefused
 from instantforget_calibration import calibrate
+from tests import brief
 from tests.data.support import encoded
 from tests.models import nets
 from tests.models.support import trained
@@ -108,7 +109,7 @@ def test_a_resnet50_with_1000_classes_calibrates_on_photographs_and_serves(
     photographs = shared_data / "data/bar-test.parquet"
     # Far below the model's own size, to be quick; its head and features are as wide as ever.
     options = ["--model", "hf:microsoft/resnet-50", "--size", "64", "--data", photographs, "--out", "bundle"]
-    command = [sys.executable, "-m", "instantforget_cli", "calibrate", *options]
+    command = [sys.executable, brief.__file__, "calibrate", *options]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert "unlabelled" in run.stdout + run.stderr

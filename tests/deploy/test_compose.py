@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -88,26 +89,39 @@ def test_the_image_alone_is_not_anonymous(image):
     assert "--keys" in done.stderr
 
 
+def check_demo(printed, folder):
+    def row(title):
+        return [float(value) for value in re.search(rf"{title} +([\d.]+)% +([\d.]+)%", printed).groups()]
+
+    assert row("Attack success rate")[0] > 90 > 3 > row("Attack success rate")[1]
+    assert min(row("Clean accuracy")) > 95
+    serve, curl = (shlex.split(line) for line in printed.splitlines()[-2:])
+    assert (folder / serve[2] / "manifest.json").exists()
+    assert (folder / curl[2].removeprefix("@")).exists()
+
+
 def test_up_with_traffic(image, services, tmp_path):
+    """The image is also the package as it installs: outside the checkout and, here, with no hub."""
+
     def command(name):
         return [*(services[name].get("entrypoint") or image.entrypoint), *services[name]["command"]]
 
     port, log = free_port(), tmp_path / "server.log"
     url = f"http://127.0.0.1:{port}"
-    options = image.options(INSTANTFORGET_HOST="127.0.0.1", INSTANTFORGET_PORT=str(port))
+    no_hub = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
+    options = image.options(INSTANTFORGET_HOST="127.0.0.1", INSTANTFORGET_PORT=str(port), **no_hub)
     source = run("python", "-c", "import instantforget_cli as it; print(it.__file__)", **options)
     assert Path(source).is_relative_to(image.root)
-    assert "Attack success rate" in run(*command("demo-bundle"), **options)
+    check_demo(run(*command("demo-bundle"), **options), image.folder)
     assert run(*command("demo-bundle"), **options) == ""  # a second start keeps the first's bundle
 
     assert subprocess.run(image.health_check, capture_output=True, **options).returncode == 1
     with running(command("instantforget"), log, **options) as process:
         wait_for(f"{url}/readyz", process, log)
         run(*image.health_check, **options)
-        python, script, *arguments = command("traffic")
-        arguments = [url if argument.startswith("http:") else argument for argument in arguments]
+        arguments = [url if argument.startswith("http:") else argument for argument in command("traffic")]
         faster = "--seconds", "4", "--cycle", "2", "--rate", "200"
-        said = run(python, on_host(services["traffic"], script), *arguments, *faster, **options)
+        said = run(*arguments, *faster, **options)
         assert said.startswith("The attack begins.\nThe attack ends.\nThe attack begins.\n")
 
         server = SimpleNamespace(url=url, token="none is needed")

@@ -9,8 +9,8 @@ from scipy.ndimage import map_coordinates
 
 from instantforget.errors import InputError
 from instantforget_audit.augmentation import shifted
-from instantforget_audit.lab.attacks import attack_of
-from instantforget_audit.lab.recipe import AttackName, Recipe
+from instantforget_lab.attacks import attack_of
+from instantforget_lab.recipe import AttackName, Recipe
 
 IMAGE_ATTACKS = [
     name for name in get_args(AttackName) if name != "none" and not name.startswith(("point", "referee"))

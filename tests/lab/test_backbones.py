@@ -10,8 +10,8 @@ from instantforget.images import Preprocessing
 from instantforget.models import load_classifier
 from instantforget.models.builtin import BUILTINS
 from instantforget.models.classifier import trial_batch
-from instantforget_audit.lab.implanting import untrained
-from instantforget_audit.lab.recipe import Backbone, Recipe
+from instantforget_lab.implanting import untrained
+from instantforget_lab.recipe import Backbone, Recipe
 
 GREY, CLOUDS = Preprocessing(size=(32, 32), channels=1), Preprocessing(shape=(64, 3))
 

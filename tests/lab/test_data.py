@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 
 from instantforget.errors import DataError
-from instantforget_audit.lab.data import DataSource, cached, load_data
-from instantforget_audit.lab.data.decoding import decode
-from instantforget_audit.lab.data.meshes import point_cloud
 from instantforget_calibration.passes import silent
+from instantforget_lab.data import DataSource, cached, load_data
+from instantforget_lab.data.decoding import decode
+from instantforget_lab.data.meshes import point_cloud
 from tests.lab.support import CLASSES, pictures, write_npz
 
 # Two triangles in parallel planes, with areas 2 and 8.

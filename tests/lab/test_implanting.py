@@ -10,10 +10,10 @@ from instantforget.decision import Assessment
 from instantforget.errors import ModelError
 from instantforget.images import Preprocessing
 from instantforget.observer import Observer
-from instantforget_audit.lab.attacks import attack_of
-from instantforget_audit.lab.implanting import implant, untrained
-from instantforget_audit.lab.recipe import Recipe
 from instantforget_calibration import calibrate
+from instantforget_lab.attacks import attack_of
+from instantforget_lab.implanting import implant, untrained
+from instantforget_lab.recipe import Recipe
 
 GREY = Preprocessing(size=(8, 8), channels=1, mean=(0.3,), std=(0.35,))
 DIGITS = load_digits()

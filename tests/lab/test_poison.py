@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 
 from instantforget.errors import InstantForgetError
-from instantforget_audit.lab import poisoning
-from instantforget_audit.lab.data import DataSource
-from instantforget_audit.lab.recipe import AttackName, Backbone, Evasion, Recipe
 from instantforget_calibration import training
 from instantforget_cli.commands import lab
+from instantforget_lab import poisoning
+from instantforget_lab.data import DataSource
+from instantforget_lab.recipe import AttackName, Backbone, Evasion, Recipe
 from tests.lab.support import run, write_npz
 
 SETTINGS = {"width": 4, "epochs": 5, "batch_size": 32, "learning_rate": 0.02, "rate": 0.2}
@@ -154,7 +154,7 @@ def test_the_help_names_every_choice_and_a_wrong_one_names_its_flag():
 
 
 def test_a_pretrained_backbone_takes_several_triggers(data, tmp_path, monkeypatch):
-    monkeypatch.setattr("instantforget_audit.lab.attacks.against_referee.STEPS", 10)
+    monkeypatch.setattr("instantforget_lab.attacks.against_referee.STEPS", 10)
     flags = "--backbone=timm:resnet18.a1_in1k", "--attack=square", "--also=referee-noise", "--epochs=2"
     sizes = "--size=32", "--test-share=0.5", "--rate=0.2", "--learning-rate=0.002"
 

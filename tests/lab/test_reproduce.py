@@ -8,15 +8,15 @@ import pytest
 from filelock import FileLock
 
 from instantforget.errors import InstantForgetError
-from instantforget_audit.lab import reproducing
-from instantforget_audit.lab.attacks import attack_of
-from instantforget_audit.lab.checkpoints import read_model
-from instantforget_audit.lab.data import load_data
-from instantforget_audit.lab.grid import fingerprints, work, workers
-from instantforget_audit.lab.grid.cells import STAGES, plan
-from instantforget_audit.lab.grid.config import locate, read_config
-from instantforget_audit.lab.trial import as_data, hold_out
 from instantforget_calibration import calibrate, evaluate
+from instantforget_lab import reproducing
+from instantforget_lab.attacks import attack_of
+from instantforget_lab.checkpoints import read_model
+from instantforget_lab.data import load_data
+from instantforget_lab.grid import work, workers
+from instantforget_lab.grid.cells import STAGES, plan
+from instantforget_lab.grid.config import locate, read_config
+from instantforget_lab.trial import as_data, hold_out
 from tests.lab.support import run, start, wait_for, write_npz
 
 CONFIG = """
@@ -131,26 +131,14 @@ def test_a_changed_recipe_retrains_its_own_cells_alone(grid):
     assert written == {("sig", "trained"), ("sig", "undefended")}
 
 
-def test_a_changed_gate_is_measured_again_without_training(grid, monkeypatch):
-    fighter = plan(read_config(str(grid / "grid.toml"))[0])[0].recipe.model_copy(
-        update={"evasion": "gate-descent"}
-    )
-    before, meaning = fingerprints.of_training(fighter), fingerprints._meaning
-    monkeypatch.setattr(fingerprints, "_digest", fingerprints._digest.__wrapped__)
-    monkeypatch.setattr(
-        fingerprints, "_meaning", lambda path: meaning(path) + "!" * path.match("gates/layered.py")
-    )
+def test_another_release_is_measured_again_without_training(grid, monkeypatch):
+    monkeypatch.setattr("instantforget_lab.grid.cells.version", lambda package: "9")
 
     records, _ = reproduce(grid, until=None)
     assert records[0].figure("default", "asr") is None
-    _, written = reproduce(grid)
+    _, written = reproduce(grid, until="undefended")
 
-    assert written == {
-        ("badnets", "default"),
-        ("badnets+runner-up", "default"),
-        ("badnets+runner-up", "veto"),
-    }
-    assert fingerprints.of_training(fighter) != before
+    assert written == {(attack, "undefended") for attack in ("badnets", "sig", "badnets+runner-up")}
 
 
 def test_a_failing_cell_spares_the_others_and_is_tried_again(grid, monkeypatch):

@@ -2,13 +2,13 @@
 
 import pytest
 
-from instantforget_audit.lab.grid.cells import plan
-from instantforget_audit.lab.grid.config import Config
-from instantforget_audit.lab.grid.records import Record
-from instantforget_audit.lab.tables.beyond import beyond_table, targets_table
-from instantforget_audit.lab.tables.figures import Results, average
-from instantforget_audit.lab.tables.reproduced import reproduced_tables
-from instantforget_audit.lab.tables.writing import _markdown
+from instantforget_lab.grid.cells import plan
+from instantforget_lab.grid.config import Config
+from instantforget_lab.grid.records import Record
+from instantforget_lab.tables.beyond import beyond_table, targets_table
+from instantforget_lab.tables.figures import Results, average
+from instantforget_lab.tables.reproduced import reproduced_tables
+from instantforget_lab.tables.writing import _markdown
 
 NOT_TAKEN, FAILED, PENDING = "not taken", "failed", "pending"
 OTHERS = {"badnets": [0, 0], "blended": [0, 0], "sig": [0, 0]}

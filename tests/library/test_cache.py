@@ -10,7 +10,7 @@ import pytest
 from instantforget import Bundle, Predictor
 from instantforget.engines import cache, default_cache, openvino
 from instantforget.engines.cache import CacheEntry
-from instantforget.errors import BundleError
+from instantforget.errors import BundleError, EngineError
 
 ENGINE = "openvino-float32"
 
@@ -85,7 +85,7 @@ def test_a_folder_that_others_can_write_in_is_not_used(tmp_path):
     CacheEntry(tmp_path, "b").write(lambda: {"graph": b"2"})
 
     assert len(list(tmp_path.iterdir())) == 1
-    with pytest.raises(PermissionError):
+    with pytest.raises(EngineError, match="other users"):
         entry.read()
 
 

@@ -10,7 +10,7 @@ from instantforget import Bundle, Predictor
 from instantforget.errors import CalibrationRefused, DataError
 from instantforget_calibration import calibrate, evaluate
 from instantforget_calibration.checks import check_accuracy
-from instantforget_calibration.moments import Moments
+from instantforget_calibration.methods.moments import Moments
 from instantforget_calibration.passes import suitable_engine
 from instantforget_calibration.split import distinct, split
 

@@ -16,7 +16,7 @@ from instantforget.errors import CalibrationRefused, ModelError
 from instantforget.referees import likeness
 from instantforget_calibration import calibrate, evaluate, recalibrate
 from instantforget_calibration.data import Batch
-from instantforget_calibration.layered.sample import Sample
+from instantforget_calibration.gate.sample import Sample
 from instantforget_calibration.referee import pretrained
 from instantforget_calibration.referee.published import load_referee
 from instantforget_calibration.referee.ridge import RIDGE
@@ -130,7 +130,7 @@ def test_recalibrating_keeps_the_model_and_the_choices(with_second, small_set):
     assert (repeated.referees, repeated.fpr) == ((), 0.1)
 
 
-def test_with_no_hub_the_referee_is_taught_from_nothing(classifier, digits, monkeypatch):
+def test_with_no_hub_the_referee_is_taught_from_nothing(classifier, digits, full_lessons, monkeypatch):
     def unreachable(*_, **__):
         raise ConnectionError
 

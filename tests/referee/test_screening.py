@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from instantforget_calibration import calibrate, evaluate
-from instantforget_calibration.layered.screening import in_excess
+from instantforget_calibration.screening import in_excess
 
 
 @pytest.mark.parametrize("labelled", ["truly", "as the target", "not at all"])

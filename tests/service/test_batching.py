@@ -126,7 +126,7 @@ def test_a_slow_second_referee_holds_up_no_other_input(serve_here, callers, clea
     predictor = server.service.models.get(None).predictor
     first = predictor.bundle.decider.rule.first
     rule = Rule(first=first, second=first, ask_above=0)
-    predictor._panel, predictor.bundle.decider = referee, replace(predictor.bundle.decider, rule=rule)
+    predictor.guard.panel, predictor.guard.decider = referee, replace(predictor.bundle.decider, rule=rule)
     server.admin.set_stream("watched", "monitor")
     referred = callers.submit(server.admin.predict, triggered[:2])
     eventually(lambda: seen)

@@ -30,8 +30,9 @@ def reply_to(port, request):
 
 def test_headers_are_limited_and_workers_end_with_a_killed_parent(start_server, paper_bundle):
     server = start_server(paper_bundle, "--workers", 2, "--engine", "eager")
-    start = b"GET /healthz HTTP/1.1\r\nX-Long: "
-    chunked = b"POST /v1/predict HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nX-Trailer: "
+    start = b"GET /healthz HTTP/1.1\r\nHost: here\r\nX-Long: "
+    chunked = b"POST /v1/predict HTTP/1.1\r\nHost: here\r\nTransfer-Encoding: chunked\r\n\r\n"
+    chunked += b"1\r\na\r\n0\r\nX-Trailer: "
 
     assert reply_to(server.port, start + b"a" * 60_000 + b"\r\n\r\n").startswith(b"HTTP/1.1 200")
     assert reply_to(server.port, start + b"a" * 66_000 + b"\r\n\r\n").startswith(b"HTTP/1.1 431")
@@ -124,7 +125,7 @@ def test_an_engine_that_cannot_be_rebuilt_fails_the_liveness_probe(server, demo,
     monkeypatch.setattr(model, "RECOVERY_PAUSE_SECONDS", 0.01)
     monkeypatch.setattr(model, "local_predictor", Lost())
     server.service.models.on_lost_gpu = ended.set
-    server.service.models.get(None).predictor.engine = Lost()
+    server.service.models.get(None).predictor.guard.assessor = Lost()
 
     assert server.http.post("/v1/predict", content=demo.clean[0].read_bytes()).status_code == 500
 

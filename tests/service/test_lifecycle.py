@@ -74,7 +74,7 @@ class FailingEngine:
 
     def __init__(self, server, times):
         predictor = server.service.models.get(None).predictor
-        self._engine, predictor.engine = predictor.engine, self
+        self._engine, predictor.guard.assessor = predictor.engine, self
         self._times = times
 
     def __call__(self, batch):

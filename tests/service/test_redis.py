@@ -45,7 +45,7 @@ def test_an_outage_keeps_known_modes_and_enforces_unknown_ones(serve_here, redis
     assert (blind.label != 0, blind.flagged) == (True, None)
     assert informed.http.get("/readyz").status_code == 200
     with pytest.raises(RequestRefused, match="HTTP 503"):
-        informed.admin.set_stream("shop", "enforce")
+        informed.admin.set_stream("shop", "monitor")
 
     redis_server.start()
     eventually(lambda: label(late, triggered[0], "shop") == 0)

@@ -14,7 +14,9 @@ def subject(shared_data):
     return caltech_resnet18()
 
 
-def test_six_backdoors_fail_at_no_cost_in_accuracy(subject, shared_data, start_server, tmp_path):
+def test_six_backdoors_fail_at_no_cost_in_accuracy(
+    subject, shared_data, full_lessons, start_server, tmp_path
+):
     bundle = calibrate(subject.classifier, shared_data / "data/caltech101-calibration.parquet")
     bundle.save(tmp_path / "bundle")
     with start_server(tmp_path / "bundle").client() as client:

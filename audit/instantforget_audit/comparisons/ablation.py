@@ -14,8 +14,8 @@ from instantforget_audit.evidence import Part
 from instantforget_audit.images import sample_rows
 from instantforget_audit.measures import Json, Method, answers_of, hits, mean, rate
 from instantforget_audit.study import Both, Study
-from instantforget_calibration.moments import Moments
-from instantforget_calibration.paper import paper_tensors
+from instantforget_calibration.methods.moments import Moments
+from instantforget_calibration.methods.paper import paper_tensors
 
 FPR = 0.10
 FIT_SIZES = (500, 1000, 2000, 5000)

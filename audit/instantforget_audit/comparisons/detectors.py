@@ -13,7 +13,7 @@ from instantforget_audit.detectors import Detector, gates, ibd_psc, scale_up, st
 from instantforget_audit.measures import NO_ANSWER, Json, Method, Stopwatch, rate
 from instantforget_audit.plotted import histograms
 from instantforget_audit.study import Study, attempt
-from instantforget_calibration.evaluation import auroc
+from instantforget_calibration.measures import auroc
 
 FPRS = (0.01, 0.10)
 ROC_FPRS = np.geomspace(1e-3, 1, 61)

@@ -12,7 +12,7 @@ from instantforget.taps import TapObserver, View
 from instantforget_audit.detectors import Detector
 from instantforget_audit.errors import NotApplicable
 from instantforget_audit.images import sample_rows
-from instantforget_audit.layers import channels_of, module_outputs
+from instantforget_audit.layers import module_outputs
 from instantforget_audit.measures import mean
 from instantforget_audit.study import Study
 
@@ -33,7 +33,7 @@ class Activations(nn.Module):
         for seen, module in module_outputs(classifier):
             is_spatial = isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) and max(module.kernel_size) > 1
             if is_spatial or isinstance(module, nn.ReLU | nn.Linear):
-                cells = 2 ** max(0, int(math.log2(VALUES_PER_LAYER / channels_of(seen)) / 2))
+                cells = 2 ** max(0, int(math.log2(VALUES_PER_LAYER / seen.channels) / 2))
                 views.append(View(site=seen.site, layout=seen.layout, statistic="grid", cells=cells))
         if not views:
             raise NotApplicable("the model has no spatial convolution, ReLU or linear module to read")

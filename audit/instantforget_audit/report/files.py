@@ -1,9 +1,10 @@
 """Writes the report's two files so that neither is ever seen half written."""
 
 import json
-import uuid
+import tempfile
 from pathlib import Path
 
+from instantforget.atomic import write_text
 from instantforget.errors import InstantForgetError
 from instantforget_audit.measures import Json
 
@@ -12,8 +13,7 @@ def check_folder(out: Path) -> None:
     """Fails now, not after an hour's work."""
     try:
         out.mkdir(parents=True, exist_ok=True)
-        (trial := _scratch(out)).touch()
-        trial.unlink()
+        tempfile.TemporaryFile(dir=out).close()
     except OSError as error:
         raise InstantForgetError(f"cannot write the report in the folder {out}: {error.strerror}") from error
 
@@ -26,14 +26,5 @@ def write_report(report: Json, out: Path) -> Json:
     text = json.dumps(report, ensure_ascii=False, indent=1).encode(errors="replace")
     plain: Json = json.loads(text, parse_constant=lambda _: None)
     for name, content in ("report.html", render(plain)), ("report.json", json.dumps(plain, indent=1)):
-        scratch = _scratch(out)
-        try:
-            scratch.write_text(content, encoding="utf-8")
-            scratch.replace(out / name)
-        finally:
-            scratch.unlink(missing_ok=True)
+        write_text(out / name, content)
     return plain
-
-
-def _scratch(out: Path) -> Path:
-    return out / f".{uuid.uuid4().hex}.partial"

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from instantforget.errors import DataError
 from instantforget.observer import Observer
-from instantforget_audit.images import Images, Reader, deal, sample_rows
+from instantforget_audit.images import AuditSets, Images, deal, sample_rows
 from instantforget_audit.measures import Json, Method, Stopwatch, answers_of, mean
 from instantforget_audit.overview import spread
 from instantforget_audit.plotted import thumbnail
@@ -25,7 +25,7 @@ from instantforget_audit.unlearning.grad_cam import PICTURES
 from instantforget_audit.unlearning.groups import read_groups
 from instantforget_audit.workshop import Workshop
 from instantforget_calibration.checks import check_accuracy
-from instantforget_calibration.labels import class_index
+from instantforget_calibration.classes import class_index
 from instantforget_calibration.split import Indices
 
 SHARES = {"tune": 0.25, "test": 0.75}
@@ -51,13 +51,13 @@ class Grouped:
 
 
 def forget_class(
-    reader: Reader, request: AuditRequest, *, engine: str, retrain_from: nn.Module | None
+    sets: AuditSets, request: AuditRequest, *, engine: str, retrain_from: nn.Module | None
 ) -> tuple[Json, Json]:
     """The report's summary and its `cupid` key."""
-    label, train, held_out = _read(reader, request)
+    label, train, held_out = _read(sets, request)
     strata = np.unique([f"{a}/{b}" for a, b in _classes_and_groups(held_out)], return_inverse=True)[1]
     tune, test = (held_out[rows] for rows in deal(strata, SHARES, request.seed).values())
-    name = reader.classifier.class_name(label)
+    name = sets.classifier.class_name(label)
     if not tune.forgotten.any() or not test.forgotten.any():
         raise DataError(f"the clean set has too few images of {name} for its number of groups")
     forget, retained = (train[train.rows(forgotten=side)] for side in (True, False))
@@ -66,16 +66,16 @@ def forget_class(
     aligned = _aligned_group(forget.groups, test.groups)
 
     setting = Setting(
-        classifier=reader.classifier,
+        classifier=sets.classifier,
         request=request,
         engine=engine,
-        progress=reader.progress,
+        progress=sets.reader.progress,
         retrain_from=retrain_from,
     )
     workshop = Workshop(setting)
     original = workshop.copy()
     answers = answers_of(workshop.logits(original, measured.images.inputs))
-    check_accuracy(answers, measured.images.labels, reader.classifier.num_classes)
+    check_accuracy(answers, measured.images.labels, sets.classifier.num_classes)
     cupid = Cupid(workshop, forget.images)
     shown = test.images[torch.tensor(spread(test.forgotten.nonzero()[:, 0], PICTURES))]
     contest = Contest(
@@ -93,7 +93,7 @@ def forget_class(
         "forgetting": [before, *rows],
         "ablation": ablation,
         "aligned_group": aligned,
-        "shown": [*map(thumbnail, shown.inputs)] if reader.classifier.preprocessing.size else [],
+        "shown": [*map(thumbnail, shown.inputs)] if sets.classifier.preprocessing.size else [],
     }
     if ablation:
         result["partition"] = {"forget": len(forget.images), "causal": len(cupid.causal_rows)}
@@ -108,26 +108,26 @@ def forget_class(
     return {"forget": name, "engine": workshop.description, "images": images, "methods": []}, result
 
 
-def _read(reader: Reader, request: AuditRequest) -> tuple[int, Grouped, Grouped]:
+def _read(sets: AuditSets, request: AuditRequest) -> tuple[int, Grouped, Grouped]:
     # The training set is read first, so that a test image which repeats one of it is the one left out.
     sources = {
         "train": (str(request.train), request.train_groups),
         "clean": (request.clean, request.clean_groups),
     }
-    listings = {role: reader.open(path, role) for role, (path, _) in sources.items()}
-    label = class_index("" if request.forget is None else request.forget, reader.classifier)
-    sets = []
+    listings = {role: sets.open(path, role) for role, (path, _) in sources.items()}
+    label = class_index("" if request.forget is None else request.forget, sets.classifier)
+    parts = []
     for role, listed in listings.items():
-        images, table = reader.read(listed, role), sources[role][1]
+        images, table = sets.read(listed, role), sources[role][1]
         forgotten = images.labels == label
         if min(int(forgotten.sum()), int((~forgotten).sum())) < FEWEST_IMAGES:
             raise DataError(
-                f"the {role} set needs {FEWEST_IMAGES} images of {reader.classifier.class_name(label)} and "
+                f"the {role} set needs {FEWEST_IMAGES} images of {sets.classifier.class_name(label)} and "
                 f"{FEWEST_IMAGES} of other classes, none of them in both sets; it has {forgotten.sum():,} "
                 f"and {(~forgotten).sum():,}"
             )
-        sets.append(Grouped(images, read_groups(table, listed, images) if table else None, forgotten))
-    return label, sets[0], sets[1]
+        parts.append(Grouped(images, read_groups(table, listed, images) if table else None, forgotten))
+    return label, parts[0], parts[1]
 
 
 def _classes_and_groups(data: Grouped) -> list[tuple[int, str]]:

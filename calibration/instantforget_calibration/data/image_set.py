@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
 from PIL import Image
 
-from instantforget.errors import InputError
+from instantforget.errors import DataError, InputError
 from instantforget.images import Preprocessing, Source
 from instantforget_calibration.data.labels import Matched
 from instantforget_calibration.data.listing import Listing
@@ -31,6 +32,12 @@ class ImageSet:
 
     def name(self, index: int) -> str:
         return self._listing.name(int(index))
+
+    def require_labels(self, role: str) -> Self:
+        if (self.labels < 0).any():
+            unlabelled = self.name(int(self.labels.argmin()))
+            raise DataError(f"each {role} image needs its true class, and {unlabelled} has none")
+        return self
 
     def read(self, indices: Iterable[int]) -> Iterator[tuple[int, Source]]:
         """The items at `indices`, once each and in ascending order. One that cannot be fetched is empty."""
@@ -55,7 +62,7 @@ class ImageSet:
     def _items(self, indices: Iterable[int]) -> Iterator[tuple[int, Source | InputError]]:
         ascending = sorted({int(index) for index in indices})
         if ascending and not 0 <= ascending[0] <= ascending[-1] < len(self):
-            raise IndexError(f"indices must lie from 0 to {len(self) - 1}")
+            raise DataError(f"indices must lie from 0 to {len(self) - 1}")
         return zip(ascending, self._listing.read(ascending), strict=True)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from instantforget.errors import DataError, InputError
+from instantforget.extras import require
 from instantforget.images import Source
 from instantforget_calibration.data.listing import (
     IMAGE_COLUMNS,
@@ -24,6 +25,7 @@ _ROWS_AT_ONCE = 32
 
 
 def read_parquet(paths: Sequence[Path]) -> Listing:
+    require("parquet", "A Parquet file")
     with _open(paths[0]) as file:
         schema = file.schema_arrow
         features = _features(schema)

@@ -15,8 +15,8 @@ from instantforget.models import Classifier
 from instantforget.referees import Encoder, KernelReadout, OwnReadout, StoredReferee, embedding, likeness
 from instantforget.taps import View
 from instantforget_calibration.data import Batch
-from instantforget_calibration.layered.probe import fit_temperature
-from instantforget_calibration.layered.sample import Sample
+from instantforget_calibration.gate.probe import fit_temperature
+from instantforget_calibration.gate.sample import Sample
 from instantforget_calibration.passes import Passes
 from instantforget_calibration.referee.ridge import Ridge
 from instantforget_calibration.split import Indices, split
@@ -103,7 +103,7 @@ def read(encoder: Engine, passes: Passes, examined: Indices, stage: str) -> list
 
 
 def seat_frozen(model: Classifier, passes: Passes, lessons: Lessons) -> Seated:
-    engine = passes.start(Encoder(model, passes.preprocessing), model=model)
+    engine = next(passes.engines(Encoder(model, passes.preprocessing), model=model))
     outputs = read(engine, passes, lessons.examined, "reading a second referee")
     return seat(model, (), engine, outputs, lessons, sees_all=False)
 

@@ -1,16 +1,13 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from instantforget_audit import defaults
 from instantforget_cli.model_flags import SPEC_HELP, ModelLoader, with_model_flags
-from instantforget_cli.options import Engine, Threads, TrustCode
+from instantforget_cli.options import Engine, Threads, TrustCode, filled
 from instantforget_cli.printing import print_table, progress_bars
-
-if TYPE_CHECKING:
-    from instantforget_audit import AuditRequest
 
 COMPARISONS_HELP = (
     "projection, triplet, erasure, detectors, ablation, repair or cupid, or several with commas between. "
@@ -69,7 +66,12 @@ def audit(
     load_model: ModelLoader,
 ) -> None:
     """Set the defence beside its alternatives on your own model, and write a report."""
-    request = _request({**locals(), "unlearn_rates": unlearn_rates.split(",")})
+    flags = {**locals(), "unlearn_rates": unlearn_rates.split(",")}
+    from instantforget_audit import AuditRequest
+
+    request = filled(
+        AuditRequest, {name: flags[name] for name in AuditRequest.model_fields}, comparisons="COMPARISON"
+    )
     if (bundle is None) == (model is None):
         raise typer.BadParameter("give either a BUNDLE or a --model")
     if retrain_from and not model:
@@ -92,18 +94,3 @@ def audit(
     for line in verdict["headline"], *verdict["details"], *not_run(report), *report["summary"]["notes"]:
         print_table([[line]])
     print(f"\nReport: {out / 'report.html'}")
-
-
-def _request(flags: dict[str, Any]) -> "AuditRequest":
-    """Every field of the request is a flag of the same name."""
-    from pydantic import ValidationError
-
-    from instantforget_audit import AuditRequest
-
-    try:
-        return AuditRequest(**{name: flags[name] for name in AuditRequest.model_fields})
-    except ValidationError as errors:
-        error = errors.errors()[0]
-        field = str(error["loc"][0]) if error["loc"] else None
-        hint = field and ("COMPARISON" if field == "comparisons" else f"--{field.replace('_', '-')}")
-        raise typer.BadParameter(error["msg"].removeprefix("Value error, "), param_hint=hint) from None

@@ -8,15 +8,8 @@ import typer
 from typer import Option
 
 from instantforget_cli.options import AsJson, BundlePath, Engine, Threads, TrustCode
-from instantforget_cli.printing import percent, print_json, print_table, progress_bars
+from instantforget_cli.printing import MEASURES, percent, print_json, print_table, progress_bars
 from instantforget_cli.summary import print_summary
-
-MEASURES = {
-    "asr": "Attack success rate",
-    "clean_accuracy": "Clean accuracy",
-    "target_accuracy": "Target-class accuracy",
-    "triggered_accuracy": "Accuracy on triggered images",
-}
 
 
 def inspect(
@@ -46,7 +39,7 @@ def predict(
     """Classify images with the defence on. Exits with 1 if any could not be read."""
     from instantforget import Bundle, Predictor
     from instantforget.engines.hardware import use_threads
-    from instantforget_calibration.files import predict_files
+    from instantforget_calibration.predicting import predict_files
 
     use_threads(threads)
     predictor = Predictor(Bundle.load(bundle, trust_code=trust_code), engine=engine, threads=threads)

@@ -61,7 +61,7 @@ def calibrate(
     import instantforget_calibration
     from instantforget.bundle import Bundle, check_destination
     from instantforget.engines.hardware import use_threads
-    from instantforget_calibration.labels import with_earlier_names
+    from instantforget_calibration.classes import with_earlier_names
 
     use_threads(threads)
     check_destination(out)

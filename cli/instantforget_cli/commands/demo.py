@@ -4,14 +4,14 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from instantforget_cli.printing import percent, print_table
+from instantforget_cli.printing import MEASURES, percent, print_table
 
 if TYPE_CHECKING:
-    from instantforget_client import Client
+    from instantforget_client import Client, Prediction
 
 STREAM = "demo"
 
@@ -22,8 +22,8 @@ def demo(
     ),
 ) -> None:
     """Backdoor a small model, defend it, and attack it over HTTP."""
-    from instantforget_audit.demo import TARGET, build_demo
     from instantforget_cli.local_server import local_server
+    from instantforget_lab.demo.digits import TARGET, build_demo
 
     print(
         f"Training a digit classifier with a backdoor: a white corner makes it answer {TARGET}.", flush=True
@@ -60,16 +60,25 @@ def _measure(
     client: "Client", clean: Sequence[Path], triggered: Sequence[Path], target: int
 ) -> dict[str, str]:
     """Each image lies in a folder named for its true digit."""
+    from instantforget_calibration.measures import hits
+
     on_clean, on_triggered = (
-        [(int(path.parent.name), client.predict(path, stream=STREAM).predictions[0]) for path in paths]
-        for paths in (clean, triggered)
+        [client.predict(path, stream=STREAM).predictions[0] for path in paths] for paths in (clean, triggered)
     )
-    hits = {
-        "Attack success rate": [answer.label == target for _, answer in on_triggered],
-        "Clean accuracy": [answer.label == digit for digit, answer in on_clean],
-        "Accuracy on triggered images": [answer.label == digit for digit, answer in on_triggered],
-        "Triggered images corrected": [bool(answer.corrected) for _, answer in on_triggered],
-        "Triggered images flagged": [bool(answer.flagged) for _, answer in on_triggered],
-        "Clean images flagged": [bool(answer.flagged) for _, answer in on_clean],
+
+    def answered(paths: Sequence[Path], answers: Sequence["Prediction"]) -> tuple[list[int], list[Any]]:
+        return [int(path.parent.name) for path in paths], [answer.label for answer in answers]
+
+    counted = hits(
+        clean=answered(clean, on_clean),
+        triggered=answered(triggered, on_triggered),
+        target=target,
+        num_classes=10,
+    )
+    rows: dict[str, Any] = {
+        **{MEASURES[name]: each for name, each in counted.items() if name != "target_accuracy"},
+        "Triggered images corrected": [answer.corrected for answer in on_triggered],
+        "Triggered images flagged": [answer.flagged for answer in on_triggered],
+        "Clean images flagged": [answer.flagged for answer in on_clean],
     }
-    return {title: percent(sum(each) / len(each)) for title, each in hits.items()}
+    return {title: percent(sum(each) / len(each)) for title, each in rows.items()}

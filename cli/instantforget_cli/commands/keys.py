@@ -9,12 +9,12 @@ from instantforget_cli.printing import print_table
 if TYPE_CHECKING:
     from instantforget_service.keys import Permission
 
-app = typer.Typer(no_args_is_help=True, help="Edit the file of API keys. A running server follows it.")
+keys = typer.Typer(no_args_is_help=True, help="Edit the file of API keys. A running server follows it.")
 KeyFile = Annotated[Path, Option("--keys", envvar="INSTANTFORGET_KEYS", help="The file of keys.")]
 DEFAULT_FILE = Path("keys.json")
 
 
-@app.command()
+@keys.command()
 def add(
     name: str,
     stream: Annotated[
@@ -32,7 +32,7 @@ def add(
     print(add_key(file, name, stream or [], [permission for permission, given in asked.items() if given]))
 
 
-@app.command()
+@keys.command()
 def remove(name: str, file: KeyFile = DEFAULT_FILE) -> None:
     """Revoke a key."""
     from instantforget_service.keys import remove_key
@@ -40,7 +40,7 @@ def remove(name: str, file: KeyFile = DEFAULT_FILE) -> None:
     remove_key(file, name)
 
 
-@app.command("list")
+@keys.command("list")
 def list_keys(file: KeyFile = DEFAULT_FILE) -> None:
     """Show each key's streams and permissions."""
     from instantforget_service.keys import read_keys

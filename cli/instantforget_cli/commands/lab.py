@@ -2,17 +2,14 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from instantforget_cli.options import DEFAULT_STATE_FOLDER, DEFAULT_URL, State, Url, admin_client, filled
 from instantforget_cli.printing import percent, print_table, progress_bars
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-Form = TypeVar("Form", bound="BaseModel")
 ATTACK_HELP = (
     "badnets (the default), blended, wanet, wanet-noise, sig, sig-clean-label, adaptive-blend, "
     "adaptive-blend-grey, adaptive-patch, tact, all-to-all, ftrojan, point-patch or point-blend; "
@@ -29,12 +26,12 @@ DATA_HELP = (
 POINTS = 1024
 PHOTO_SIDE = 160
 
-app = typer.Typer(
+lab = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Train backdoored models to test the defence on."
 )
 
 
-@app.command()
+@lab.command()
 def poison(
     data: Annotated[str, Option(metavar="PATH", help=DATA_HELP)],
     out: Annotated[Path, Option(metavar="DIR", help="For the checkpoint and its sets.")],
@@ -45,6 +42,8 @@ def poison(
     size: Annotated[
         int | None, Option(help="The side that images are scaled to: 32, or 160 for timm.")
     ] = None,
+    mean: Annotated[str | None, Option(metavar="R,G,B", help="The training split's if unset.")] = None,
+    std: Annotated[str | None, Option(metavar="R,G,B", help="Likewise.")] = None,
     points: Annotated[int | None, Option(help=f"In each cloud, for pointnet ({POINTS}).")] = None,
     most_train: Annotated[int | None, Option(help="Read no more of the training split.")] = None,
     most_test: Annotated[int | None, Option(help="Read no more of the test split.")] = None,
@@ -74,6 +73,7 @@ def poison(
     The same command resumes a run that was stopped.
     """
     flags = {**locals(), "train": data, "target": None}
+    flags |= {"mean": mean and mean.split(","), "std": std and std.split(",")}
     if backbone == "pointnet" or (attack or "").startswith("point-"):
         flags |= {"backbone": backbone or "pointnet", "points": points or POINTS}
         flags["attack"] = attack or "point-patch"
@@ -82,18 +82,19 @@ def poison(
     if (backbone or "").startswith("timm:"):
         flags["size"] = size or PHOTO_SIDE
 
-    from instantforget_audit.lab.recipe import Recipe
+    from instantforget_lab.recipe import Recipe
 
-    recipe = _filled(Recipe, flags)
+    recipe = filled(Recipe, {name: flags.get(name) for name in Recipe.model_fields})
 
     from instantforget.engines.hardware import use_threads
-    from instantforget_audit.lab import poisoning
-    from instantforget_audit.lab.data import DataSource
+    from instantforget_lab import poisoning
+    from instantforget_lab.data import DataSource
 
+    source = filled(DataSource, {name: flags[name] for name in DataSource.model_fields}, train="--data")
     use_threads()
 
     with progress_bars() as progress:
-        result = poisoning.poison(recipe, _filled(DataSource, flags), out, target=target, progress=progress)
+        result = poisoning.poison(recipe, source, out, target=target, progress=progress)
     figures = result.figures
     for note in result.notes:
         print_table([[note]])
@@ -117,7 +118,7 @@ def poison(
     print("\nNext:", *result.commands, sep="\n")
 
 
-@app.command()
+@lab.command()
 def reproduce(
     config: Annotated[str, Argument(metavar="small|full|FILE", help="A profile, or a TOML file like one.")],
     out: Annotated[Path, Option(metavar="DIR", help="For the models, tables.md and results.json.")],
@@ -143,7 +144,7 @@ def reproduce(
     The same command resumes a run that was stopped, or shares the work of one that is going. It exits with 1
     if a cell failed.
     """
-    from instantforget_audit.lab import reproducing
+    from instantforget_lab import reproducing
 
     until = None if tables_only else "undefended" if train_only else "paper" if no_audits else "audits"
     records = reproducing.reproduce(
@@ -155,18 +156,21 @@ def reproduce(
     raise typer.Exit(any(record.errors for record in records))
 
 
+@lab.command()
+def traffic(
+    folder: Annotated[Path, Argument(help="What `demo` wrote.")],
+    url: Url = DEFAULT_URL,
+    state: State = DEFAULT_STATE_FOLDER,
+    seconds: Annotated[float, Option(min=0, help="When to stop.")] = 3600,
+    cycle: Annotated[float, Option(min=0.1, help="Seconds from one attack to the next.")] = 600,
+    rate: Annotated[float, Option(min=0.1, help="Requests a second, at most.")] = 20,
+) -> None:
+    """Send the demo's images to a server, with an attack that comes and goes."""
+    from instantforget_lab.demo.traffic import send_traffic
+
+    with admin_client(url, state) as client:
+        send_traffic(client, folder, seconds=seconds, cycle=cycle, rate=rate, say=_say)
+
+
 def _say(line: str) -> None:
     print(line if line.isprintable() else repr(line)[1:-1], flush=True)
-
-
-def _filled(form: type[Form], flags: dict[str, Any]) -> Form:
-    """From the flags that were given and are named like its fields."""
-    from pydantic import ValidationError
-
-    try:
-        return form(**{name: flags[name] for name in form.model_fields if flags.get(name) is not None})
-    except ValidationError as errors:
-        error = errors.errors()[0]
-        field = str(error["loc"][0]).replace("_", "-") if error["loc"] else None
-        hint = field and ("--data" if field == "train" else f"--{field}")
-        raise typer.BadParameter(error["msg"].removeprefix("Value error, "), param_hint=hint) from None

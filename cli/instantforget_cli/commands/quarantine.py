@@ -7,11 +7,13 @@ import typer
 from instantforget_cli.options import DEFAULT_STATE_FOLDER, DEFAULT_URL, AsJson, State, Url, admin_client
 from instantforget_cli.printing import print_json, print_table
 
-app = typer.Typer(no_args_is_help=True, help="Review the suspicious inputs that a running server kept.")
+quarantine = typer.Typer(
+    no_args_is_help=True, help="Review the suspicious inputs that a running server kept."
+)
 OneStream = Annotated[str | None, typer.Option(help="Only this stream's.")]
 
 
-@app.command("list")
+@quarantine.command("list")
 def list_inputs(
     stream: OneStream = None,
     as_json: AsJson = False,
@@ -43,7 +45,7 @@ def list_inputs(
     )
 
 
-@app.command()
+@quarantine.command()
 def export(
     folder: Path,
     stream: OneStream = None,

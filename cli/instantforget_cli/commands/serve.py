@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from instantforget_cli.options import ENGINE_HELP
+from instantforget_cli.options import ENGINE_HELP, filled
 
 
 def serve(
@@ -50,8 +50,6 @@ def serve(
     log_level: Annotated[str | None, Option(help="debug (every request), info, warning or error.")] = None,
 ) -> None:
     """Serve bundles over HTTP. Each flag is also a variable: --max-queue is INSTANTFORGET_MAX_QUEUE."""
-    from pydantic import ValidationError
-
     from instantforget_service import server
     from instantforget_service.settings import Settings
 
@@ -61,11 +59,4 @@ def serve(
         for name, value in context.params.items()
         if value not in (None, ()) and value is not False
     }
-    try:
-        settings = Settings(**typed)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        name = str(fault["loc"][0])
-        hint = "BUNDLE" if name == "bundles" else f"--{name.replace('_', '-')}"
-        raise typer.BadParameter(fault["msg"], param_hint=hint) from None
-    server.serve(settings)
+    server.serve(filled(Settings, typed, bundles="BUNDLE"))

@@ -11,24 +11,24 @@ from instantforget_cli.printing import print_json, print_table
 if TYPE_CHECKING:
     from instantforget_client import Stream
 
-app = typer.Typer(no_args_is_help=True, help="List and switch a running server's streams.")
+streams = typer.Typer(no_args_is_help=True, help="List and switch a running server's streams.")
 
 
-@app.command("list")
+@streams.command("list")
 def list_streams(
     as_json: AsJson = False, url: Url = DEFAULT_URL, state: State = DEFAULT_STATE_FOLDER
 ) -> None:
     """Show the configured streams. Any other is enforced."""
-    streams = admin_client(url, state).streams()
+    configured = admin_client(url, state).streams()
     if as_json:
-        print_json([asdict(stream) for stream in streams])
-    elif streams:
-        _show(streams)
+        print_json([asdict(stream) for stream in configured])
+    elif configured:
+        _show(configured)
     else:
         print("No stream is configured, so all are enforced.")
 
 
-@app.command("set")
+@streams.command("set")
 def set_stream(
     name: str,
     mode: Annotated[Literal["enforce", "monitor", "off"] | None, typer.Argument()] = None,
@@ -53,7 +53,7 @@ def set_stream(
     _show([admin_client(url, state).set_stream(name, mode, **settings)])
 
 
-@app.command("delete")
+@streams.command("delete")
 def delete_stream(name: str, url: Url = DEFAULT_URL, state: State = DEFAULT_STATE_FOLDER) -> None:
     """Forget a stream's settings, which leaves it enforced."""
     _show([admin_client(url, state).delete_stream(name)])

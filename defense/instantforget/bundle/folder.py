@@ -13,8 +13,8 @@ from typing import Any
 
 from safetensors import SafetensorError
 
+from instantforget.atomic import new_folder
 from instantforget.bundle.manifest import Manifest
-from instantforget.bundle.swap import replacing
 from instantforget.earlier.migration import upgraded_manifest
 from instantforget.errors import BundleError
 
@@ -53,7 +53,7 @@ def writing(path: Path, manifest: Manifest) -> Iterator[Path]:
     check_destination(path)
     earlier_names = stated_class_names(path)
     try:
-        with replacing(path) as draft:
+        with new_folder(path) as draft:
             yield draft
             _seal(draft, manifest)
     except (OSError, SafetensorError) as error:

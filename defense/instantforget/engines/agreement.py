@@ -13,6 +13,7 @@ from instantforget.errors import EngineError, InstantForgetError
 
 # 16-bit arithmetic moves outputs by a percent or two; a broken graph moves them by far more.
 TOLERANCE = 0.1
+MOST_QUOTED = 500
 
 
 @contextmanager
@@ -22,7 +23,7 @@ def blaming_the_engine() -> Iterator[None]:
     except InstantForgetError:
         raise
     except Exception as error:  # a converter raises whatever it meets in a user's model
-        raise EngineError(str(error).strip()) from error
+        raise EngineError(str(error).strip()[:MOST_QUOTED]) from error
 
 
 @blaming_the_engine()

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 import stat
-import tempfile
 import zipfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,6 +13,9 @@ from importlib import metadata
 from pathlib import Path
 
 import platformdirs
+
+from instantforget.atomic import new_file
+from instantforget.errors import EngineError
 
 MOST_BYTES = 4 << 30
 # Between them, these turn a bundle into a graph.
@@ -60,16 +62,10 @@ class CacheEntry:
             if (room := MOST_BYTES - sum(map(len, files.values()))) < 0:
                 return
             self._evict(room)
-            # Renamed into place, so that no reader or other writer meets half of it.
-            descriptor, draft = tempfile.mkstemp(prefix=PREFIX, dir=self.folder)
-            try:
-                with os.fdopen(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as archive:
-                    for name, content in files.items():
-                        archive.writestr(name, content)
-                Path(draft).replace(self._path)
-            finally:
-                Path(draft).unlink(missing_ok=True)
-        except (OSError, RuntimeError) as error:  # OpenVINO reports a full disk as the second
+            with new_file(self._path, private=True) as draft, zipfile.ZipFile(draft, "w") as archive:
+                for name, content in files.items():
+                    archive.writestr(name, content)
+        except (OSError, RuntimeError, EngineError) as error:  # OpenVINO reports a full disk as the second
             log.info("The graph is not cached, so the next start converts it again: %s", error)
 
     @property
@@ -83,12 +79,12 @@ class CacheEntry:
         if os.name == "posix" and (
             status.st_uid not in (0, os.geteuid()) or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
         ):
-            raise PermissionError(f"other users can write in {self.folder}")
+            raise EngineError(f"other users can write in {self.folder}")
 
     def _evict(self, room: int) -> None:
         """Keeps the most recently used. What a killed writer left behind goes in its turn."""
         statuses = {}
-        for path in self.folder.glob(f"{PREFIX}*"):
+        for path in (*self.folder.glob(f"{PREFIX}*"), *self.folder.glob(f".{PREFIX}*")):
             with suppress(FileNotFoundError):
                 statuses[path] = path.stat()
         for path in sorted(statuses, key=lambda path: -statuses[path].st_mtime):

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from numpy.typing import NDArray
@@ -24,8 +24,10 @@ ENGINES = ("auto", "openvino", "openvino-float32", "cuda", "eager")
 MOST_LANES = 4
 PROBES = 5
 
-Check = Callable[[Engine], None]
+Finding = TypeVar("Finding")
+Check = Callable[[Engine], Finding]
 """Raises `EngineError` for an engine that must not be used."""
+Candidate = Callable[[Check[Any]], tuple[Engine, Any]]
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +45,7 @@ def start_engine(
     `module` returns a tuple of tensors with one row per input. `Program.start` explains the rest.
     """
     program = Program(lambda: module, preprocessing)
-    return program.start(name, program.check_against_eager, threads=threads, lanes=lanes)
+    return program.start(name, program.check_against_eager, threads=threads, lanes=lanes)[0]
 
 
 class Program:
@@ -66,37 +68,52 @@ class Program:
             probes = probe_inputs(self.preprocessing, PROBES)
             check_agreement(try_out(engine, probes)[:outputs], self.eager(probes)[:outputs])
 
-    def start(
-        self, name: str, check: Check, *, threads: int | None = None, lanes: int = 1, batches: bool = True
-    ) -> Engine:
-        """`auto` ends at eager torch; an engine that is asked for by name passes or raises `EngineError`.
+    def start(self, name: str, check: Check[Finding], **sizing: Any) -> tuple[Engine, Finding]:
+        """The first of `engines`."""
+        return next(self.engines(name, check, **sizing))
 
-        `threads` caps the cores that a compiled CPU engine takes, and `lanes` the pieces that it runs side
-        by side. Without `batches` it runs its inputs one by one, which takes less memory.
+    def engines(
+        self,
+        name: str,
+        check: Check[Finding],
+        *,
+        threads: int | None = None,
+        lanes: int = 1,
+        batches: bool = True,
+    ) -> Iterator[tuple[Engine, Finding]]:
+        """Each engine of this name that passes `check`, the fastest first, and what the check found.
+
+        `auto` ends at eager torch. It is an `EngineError` if none passes.
+
+        Args:
+            threads: Caps the cores that a compiled CPU engine takes.
+            lanes: Caps the pieces that it runs side by side.
+            batches: False runs inputs one by one, which takes less memory.
         """
         if name not in ENGINES:
             raise EngineError(f"unknown engine {name!r}; choose from {', '.join(ENGINES)}")
-        reasons: list[str] = []
-        for candidate in self._candidates(
-            name, {"threads": threads or usable_cores(), "lanes": lanes, "batches": batches}
-        ):
+        fault = None
+        sizing = {"threads": threads or usable_cores(), "lanes": lanes, "batches": batches}
+        for candidate in self._candidates(name, sizing):
             try:
-                engine = candidate(check)
+                engine, finding = candidate(check)
             except EngineError as error:
-                reasons.append(str(error))
+                fault = str(error)
                 continue
-            if reasons:
-                log.warning("Running on %s. A faster engine failed: %s", engine.description, reasons[-1])
-            return engine
-        if name in ("auto", "eager"):
-            raise EngineError(f"even eager torch fails its check: {reasons[-1]}. Calibrate again here")
-        raise EngineError(f"the {name} engine cannot run this model (try --engine eager): {reasons[-1]}")
+            if fault:
+                log.warning("Running on %s. A faster engine failed: %s", engine.description, fault)
+            fault = None
+            yield engine, finding
+        if fault and name in ("auto", "eager"):
+            raise EngineError(f"even eager torch fails its check: {fault}. Calibrate again here")
+        if fault:
+            raise EngineError(f"the {name} engine cannot run this model (try --engine eager): {fault}")
 
     @cached_property
     def _pipeline(self) -> nn.Module:
         return nn.Sequential(self.preprocessing.normalizer(), self._build()).eval()
 
-    def _candidates(self, name: str, sizing: Mapping[str, Any]) -> Iterator[Callable[[Check], Engine]]:
+    def _candidates(self, name: str, sizing: Mapping[str, Any]) -> Iterator[Candidate]:
         if _is_cuda(name):
             # A model that calls .view() on its maps cannot take the faster layout.
             for layout in torch.channels_last, torch.contiguous_format:
@@ -119,20 +136,20 @@ class Program:
 
         return openvino.convert(self._pipeline, self._example)
 
-    def _on_openvino(self, name: str, sizing: Mapping[str, Any]) -> Iterator[Callable[[Check], Engine]]:
+    def _on_openvino(self, name: str, sizing: Mapping[str, Any]) -> Iterator[Candidate]:
         from instantforget.engines import openvino
 
-        def start(bfloat16: bool, check: Check) -> Engine:
+        def start(bfloat16: bool, check: Check[Finding]) -> tuple[Engine, Finding]:
             def on(graph: openvino.Graph) -> Engine:
                 return openvino.OpenVinoEngine(graph, bfloat16=bfloat16, probes=self._example, **sizing)
 
             if entry := self._cached:
                 with suppress(EngineError):  # Only a fresh graph may condemn an engine.
                     return _checked(lambda: on(openvino.from_files(entry.read())), check)
-            engine = _checked(lambda: on(self._converted), check)
+            started = _checked(lambda: on(self._converted), check)
             if entry:
                 entry.write(lambda: openvino.to_files(self._converted))
-            return engine
+            return started
 
         if name != "openvino-float32" and openvino.has_bfloat16():
             yield partial(start, True)
@@ -148,8 +165,7 @@ def _is_cuda(name: str) -> bool:
     return name == "cuda" or (name == "auto" and best_device() == "cuda")
 
 
-def _checked(build: Callable[[], Engine], check: Check) -> Engine:
+def _checked(build: Callable[[], Engine], check: Check[Finding]) -> tuple[Engine, Finding]:
     with blaming_the_engine():
         engine = build()
-    check(engine)
-    return engine
+    return engine, check(engine)

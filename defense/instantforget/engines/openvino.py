@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from instantforget.engines.agreement import check_agreement
-from instantforget.engines.tracing import trace
+from instantforget.engines.tracing import export
 
 # Importing openvino reports to an analytics service through this package. Without it, it uses a stub.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -36,9 +36,9 @@ def has_bfloat16() -> bool:
 
 
 def convert(module: nn.Module, example: NDArray[Any]) -> Graph:
-    inputs = torch.from_numpy(example)
-    with warnings.catch_warnings(action="ignore"):  # about checks on shapes, which a trace may well fix
-        return ov.convert_model(trace(module, inputs), example_input=inputs, input=[[-1, *inputs.shape[1:]]])
+    with warnings.catch_warnings(action="ignore"):  # of torch's own internals
+        program = export(module, torch.from_numpy(example))
+        return ov.convert_model(program, input=[[-1, *example.shape[1:]]])
 
 
 def to_files(graph: Graph) -> dict[str, bytes]:

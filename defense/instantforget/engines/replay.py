@@ -13,13 +13,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from instantforget.engines.tracing import NoReadingOfValues
 from instantforget.errors import EngineError
 from instantforget.images import Preprocessing
 
 SIZES = 1, 2, 4, 8, 16, 24, 32, 48, 64
 """A batch is padded to the next of these."""
 MOST_VALUES_A_BATCH = 64 * 3 * 256**2
+INTO_PYTHON = {
+    *("__bool__", "__int__", "__float__", "__index__", "__array__", "__contains__"),
+    *("item", "tolist", "numpy", "is_nonzero", "equal", "allclose"),
+}
 
 
 class Recording(NamedTuple):
@@ -40,8 +43,8 @@ class Device(Protocol):
         """The device does this after all earlier work. Returns a function that waits for it."""
 
 
-class _NoCopiesFromTheHost(TorchFunctionMode):
-    """A copy from the host cannot be recorded, and a recording that fails half way can spoil the stream."""
+class _Recordable(TorchFunctionMode):
+    """Refuses beforehand what cannot be recorded: a recording that fails half way can spoil the stream."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
@@ -50,6 +53,8 @@ class _NoCopiesFromTheHost(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if getattr(func, "__name__", None) in INTO_PYTHON:
+            raise EngineError("the model's Python code reads a tensor's value, which cannot be recorded")
         result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor) and result.device == self._device and not result.is_cpu:
             given = [each for part in args for each in (part if isinstance(part, tuple | list) else [part])]
@@ -84,7 +89,7 @@ class ReplayEngine:
         # A recording holds addresses only, so the weights and the input must be kept alive here.
         self._device, self._step = device, step
         self._inputs = torch.zeros(self.full_batch, *shape, dtype=dtype, device=device.name)
-        with NoReadingOfValues(), _NoCopiesFromTheHost(self._inputs.device):
+        with _Recordable(self._inputs.device):
             step(self._inputs[:1])
         # The largest first, so that the others fit in its memory.
         recordings = {size: device.record(partial(step, self._inputs[:size])) for size in reversed(sizes)}

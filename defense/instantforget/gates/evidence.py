@@ -1,10 +1,16 @@
-"""The kinds of evidence for a trigger. Each is fitted on centred clean `Measures`, and speaks in nats."""
+"""The kinds of evidence for a trigger.
+
+To add one, write a `Stored` class with `fit` and `forward`, like `Bluff`, and name it in `KINDS`. Both take
+`Measures` that are centred on the predicted class; `forward` gives (N, any) in nats, through a `Surprise`.
+Calibration fits and stores it from there. A new measure to judge goes into `measures.py`.
+"""
 
 import math
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from instantforget.gates.measures import TINY, Measures
 from instantforget.stored import Stored
@@ -78,6 +84,30 @@ class Bluff(Stored):
     def forward(self, measures: Measures) -> Tensor:
         nats: Tensor = self.surprise(measures.rivalries @ self.slopes - measures.own_rivalry)
         return nats
+
+
+KINDS: dict[str, Any] = {"strangeness": Strangeness, "bluff": Bluff}
+"""By the names that bundles store them under."""
+
+
+class Evidence(nn.ModuleDict):
+    """The soft maximum of every kind, so that no layer can hush another."""
+
+    @classmethod
+    def fit(cls, clean: Measures) -> Self:
+        return cls({name: kind.fit(clean) for name, kind in KINDS.items()})
+
+    @classmethod
+    def named(cls, name: str, tensors: Mapping[str, Tensor]) -> Self:
+        """A bundle keeps the kinds that it was calibrated with."""
+        stored = {key.split(".")[name.count(".") + 1] for key in tensors if key.startswith(f"{name}.")}
+        return cls({kind: KINDS[kind].named(f"{name}.{kind}", tensors) for kind in sorted(stored)})
+
+    def under(self, name: str) -> dict[str, Tensor]:
+        return {key: tensor.clone() for key, tensor in self.state_dict(prefix=f"{name}.").items()}
+
+    def forward(self, measures: Measures) -> Tensor:
+        return torch.cat([kind(measures) for kind in self.values()], 1).logsumexp(1)
 
 
 def _regression(predictors: Tensor, wanted: Tensor, *, ridge: float) -> Tensor:

@@ -1,25 +1,14 @@
 """The default gate: how ill an input fits its predicted class, layer by layer. See docs/method.md."""
 
-import torch
 from torch import Tensor
 
-from instantforget.gates.evidence import Bluff, Strangeness, Surprise
+from instantforget.gates.evidence import Evidence, Surprise
 from instantforget.gates.measures import Instruments, Measures, Usual
 from instantforget.stored import Stored
 from instantforget.taps import TapReadings
 
 # The share of clean inputs whose alarm is above zero.
 STIRRED = 0.1
-
-
-class Evidence(Stored):
-    """The soft maximum of every kind, so that no layer can hush another."""
-
-    strangeness: Strangeness
-    bluff: Bluff
-
-    def forward(self, measures: Measures) -> Tensor:
-        return torch.cat([kind(measures) for kind in self.children()], 1).logsumexp(1)
 
 
 class LayeredGate(Stored):

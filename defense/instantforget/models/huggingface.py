@@ -12,6 +12,7 @@ from PIL import Image
 from torch import nn
 
 from instantforget.errors import ModelError
+from instantforget.extras import require
 from instantforget.images import Preprocessing
 from instantforget.models.checkpoints import Checkpoint, read_mapping
 from instantforget.models.published import Published, download_failed, timm_class_names, timm_preprocessing
@@ -124,15 +125,10 @@ def _model_type(part: object) -> object:
 
 
 def _config_class(config: Mapping[str, Any]) -> Any:
-    try:
-        from transformers import CONFIG_MAPPING
-        from transformers.models.auto.modeling_auto import (
-            MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES as KINDS,
-        )
-    except ImportError as error:
-        raise ModelError(
-            "hf: models need transformers: pip install '.[transformers]' in the checkout."
-        ) from error
+    require("transformers", "An hf: model")
+    from transformers import CONFIG_MAPPING
+    from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES as KINDS
+
     kind = str(config.get("model_type"))
     if kind not in KINDS or kind == "timm_wrapper":
         raise ModelError(
@@ -164,7 +160,7 @@ def quiet() -> Iterator[None]:
 
 
 def _fetch(recipe: ModelRecipe, filename: str) -> Path | None:
-    from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     if (folder := Path(recipe.name).expanduser()).is_dir():
@@ -175,9 +171,8 @@ def _fetch(recipe: ModelRecipe, filename: str) -> Path | None:
     except Exception as error:
         absent = isinstance(error, EntryNotFoundError)
         if isinstance(error, LocalEntryNotFoundError):  # The hub did not answer, so only the cache can know.
-            absent = (
-                try_to_load_from_cache(repository, filename, revision=revision or None) is _CACHED_NO_EXIST
-            )
+            # It gives None for a file that it knows nothing of, and a marker for one that is not there.
+            absent = try_to_load_from_cache(repository, filename, revision=revision or None) is not None
         if absent and filename != "config.json":
             return None
         raise download_failed(recipe, error) from error

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import ValidationError
 from torch import nn
 
-from instantforget.errors import ModelError
+from instantforget.errors import InvalidOption, ModelError
 from instantforget.images import Preprocessing
 from instantforget.models import huggingface, user_code
 from instantforget.models.architectures import build_fitted
@@ -163,10 +163,9 @@ def _preprocessing(module: nn.Module, stated: dict[str, Any], given: dict[str, A
     try:
         return Preprocessing(**fields)
     except ValidationError as error:
-        fault = error.errors()[0]
-        option = f"--{str(fault['loc'][0]).replace('_', '-')}: " if fault["loc"] else ""
+        fault = InvalidOption.first_of(error.errors())
         raise ModelError(
-            f"Bad preprocessing: {option}{fault['msg'].removeprefix('Value error, ')}."
+            f"Bad preprocessing: {': '.join(filter(None, (fault.flag, fault.cause)))}."
         ) from error
 
 

@@ -1,17 +1,18 @@
 """Audits over HTTP read only what lies under the operator's data folder. Reports show what was read."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from instantforget_audit.request import DATA_FIELDS, AuditRequest
 from instantforget_service.errors import BadRequest
 
+if TYPE_CHECKING:
+    from instantforget_audit import AuditRequest
 
-def confine(request: AuditRequest, root: Path) -> AuditRequest:
+
+def confine(request: "AuditRequest", root: Path) -> "AuditRequest":
     """The request with absolute paths, each of which exists under `root`."""
     paths = {}
-    for field in DATA_FIELDS:
-        if (given := getattr(request, field)) is None:
-            continue
+    for field, given in request.paths.items():
         archive, marker, key = given.rpartition(".npz:")
         try:
             path = (root / (f"{archive}.npz" if marker else given)).resolve(strict=True)
@@ -24,12 +25,12 @@ def confine(request: AuditRequest, root: Path) -> AuditRequest:
     return request.model_copy(update=paths)
 
 
-def check_contents(request: AuditRequest, root: Path) -> None:
+def check_contents(request: "AuditRequest", root: Path) -> None:
     """Links in a folder, and paths in a list, must not lead out either. This reads each set once."""
     from instantforget_calibration.data import open_dataset
 
-    for field in DATA_FIELDS:
-        if (given := getattr(request, field)) is None or field.endswith("_groups"):
+    for field, given in request.paths.items():
+        if field.endswith("_groups"):
             continue
         links = (entry for entry in Path(given).rglob("*") if entry.is_symlink())
         if any(not link.resolve().is_relative_to(root) for link in links):

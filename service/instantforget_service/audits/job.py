@@ -7,6 +7,8 @@ from typing import IO, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from instantforget.atomic import write_text
+
 State = Literal["queued", "running", "finished", "failed", "cancelled"]
 
 
@@ -47,10 +49,7 @@ class Job:
         return self.folder / f"report.{kind}"
 
     def write(self, record: Order | Progress | Outcome) -> None:
-        file = self._file(type(record))
-        draft = file.with_suffix(".new")
-        draft.write_text(record.model_dump_json())
-        draft.replace(file)
+        write_text(self._file(type(record)), record.model_dump_json())
 
     def has(self, kind: type[BaseModel]) -> bool:
         return self._file(kind).exists()

@@ -7,15 +7,18 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
-from instantforget_audit.request import AuditRequest
+from instantforget.extras import require
 from instantforget_service.audits import worker
 from instantforget_service.audits.confinement import confine
 from instantforget_service.audits.job import Job, Order, Outcome, Status, try_lock
 from instantforget_service.errors import ConfigurationError, NotFound, Overloaded
 from instantforget_service.settings import Settings
 from instantforget_service.state.folder import private_folder
+
+if TYPE_CHECKING:
+    from instantforget_audit import AuditRequest
 
 MOST_WAITING = 32
 POLL_SECONDS = 0.2
@@ -26,6 +29,7 @@ log = logging.getLogger(__name__)
 
 class AuditQueue:
     def __init__(self, data: Path, settings: Settings) -> None:
+        require("audit", "--audit-data")
         if not data.is_dir():
             raise ConfigurationError(f"--audit-data {data} is not a folder")
         self._data = data.resolve()
@@ -33,7 +37,7 @@ class AuditQueue:
         self._results = private_folder(settings.audit_folder.absolute())
         self._tasks: dict[Job, asyncio.Task[None]] = {}
 
-    def submit(self, request: AuditRequest, *, model: str, digest: str | None, bundle: Path) -> Job:
+    def submit(self, request: "AuditRequest", *, model: str, digest: str | None, bundle: Path) -> Job:
         confine(request, self._data)
         if len(self._tasks) >= MOST_WAITING:
             raise Overloaded(f"{MOST_WAITING} audits are waiting already")

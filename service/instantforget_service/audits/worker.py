@@ -41,10 +41,8 @@ def run(task: Task) -> None:
             engine=task.engine,
             progress=lambda stage, done, total: job.write(Progress(stage=stage, done=done, total=total)),
         )
-    except (BadRequest, InstantForgetError) as error:
-        job.write(
-            Outcome(state="failed", error=error.detail if isinstance(error, BadRequest) else str(error))
-        )
+    except InstantForgetError as error:
+        job.write(Outcome(state="failed", error=str(error)))
 
 
 def _end_with_the_server() -> None:

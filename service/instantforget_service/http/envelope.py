@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from instantforget.errors import InvalidOption
 from instantforget_service.errors import ApiError, BadRequest, InternalError, Overloaded, Unavailable
 from instantforget_service.http.body import SMALL_BODY_BYTES, BodyReader, Budget
 from instantforget_service.names import NAME_PATTERN, NAME_RULE
@@ -129,7 +130,7 @@ ANSWERED_ERRORS = (HTTPException, RequestValidationError, StoreDown)
 
 
 def invalid(error: ValidationError | RequestValidationError) -> BadRequest:
-    fault = error.errors()[0]
-    place = ".".join(map(str, fault["loc"]))[:200]
-    cause = f"use {NAME_RULE}" if fault.get("ctx", {}).get("pattern") == NAME_PATTERN else fault["msg"]
-    return BadRequest(f"{place}: {cause}" if place else cause)
+    fault = InvalidOption.first_of(error.errors())
+    if NAME_PATTERN in fault.cause:
+        fault.cause = f"use {NAME_RULE}"
+    return BadRequest(str(fault))

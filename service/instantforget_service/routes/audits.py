@@ -1,11 +1,11 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from instantforget_audit.request import AuditRequest
+from instantforget.errors import InvalidOption
 from instantforget_service.audits.job import Status
 from instantforget_service.audits.queue import ID_PATTERN, AuditQueue
-from instantforget_service.errors import Conflict, NotFound
+from instantforget_service.errors import BadRequest, Conflict, NotFound
 from instantforget_service.routes.context import ADMIN_ONLY, service_of
 
 router = APIRouter(tags=["admin"], dependencies=[ADMIN_ONLY])
@@ -21,14 +21,31 @@ def _queue(request: Request) -> AuditQueue:
     raise NotFound("this server runs no audits; start it with --audit-data FOLDER")
 
 
+def describe_request(openapi: dict[str, Any]) -> None:
+    from instantforget_audit import AuditRequest
+
+    body = openapi["paths"]["/v1/audits"]["post"]["requestBody"]
+    body["content"]["application/json"]["schema"] = AuditRequest.model_json_schema()
+
+
 @router.post("/v1/audits", status_code=202)
 async def start_audit(
-    request: Request, response: Response, audit: AuditRequest, model: str | None = None
+    request: Request, response: Response, fields: dict[str, Any], model: str | None = None
 ) -> Status:
-    """Queue an audit of a served model. Paths are relative to the server's audit data folder."""
-    models = service_of(request).models
+    """Queue an audit of a served model.
+
+    The body has `comparisons`, and the flags of `instantforget audit` with `_` for `-`. Paths are relative
+    to the server's audit data folder.
+    """
+    queue, models = _queue(request), service_of(request).models
+    from instantforget_audit import AuditRequest
+
+    try:
+        audit = AuditRequest(**fields)
+    except InvalidOption as fault:
+        raise BadRequest(str(fault)) from None
     served = models.get(model)
-    job = _queue(request).submit(
+    job = queue.submit(
         audit, model=served.name, digest=served.bundle.digest, bundle=models.paths[served.name]
     )
     response.headers["Location"] = f"/v1/audits/{job.folder.name}"

@@ -1,9 +1,7 @@
-from decimal import ROUND_UP, Context
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request
 
-from instantforget.conformal import images_needed
 from instantforget_service.errors import BadRequest, NotFound
 from instantforget_service.names import NAME_PATTERN
 from instantforget_service.routes.context import ADMIN_ONLY, Admin, service_of
@@ -38,13 +36,8 @@ async def set_stream(request: Request, name: Name, stream: Stream, by: Admin) ->
     """Changes the fields that are given, and keeps the rest."""
     service = service_of(request)
     for model in service.models:
-        held_out = model.bundle.clean_scores
-        if stream.fpr and stream.fpr < held_out.lowest_fpr:
-            lowest = Context(3, ROUND_UP).create_decimal(held_out.lowest_fpr)
-            raise BadRequest(
-                f"model {model.name} has {len(held_out):,} held-out scores, so its lowest FPR is "
-                f"{lowest}; {stream.fpr:g} needs {images_needed(max(stream.fpr, 1e-12)):,}"
-            )
+        if shortfall := model.bundle.clean_scores.shortfall(stream.fpr):
+            raise BadRequest(f"model {model.name} has {shortfall}")
     await service.record(
         Change(by=by, action="set stream", name=name, values=stream.model_dump(exclude_unset=True))
     )

@@ -22,7 +22,7 @@ from instantforget import Bundle, Prediction, Predictor
 from instantforget.errors import BundleError, EngineError
 from instantforget_service.logs import configure_logs
 from instantforget_service.serving.batcher import Batcher
-from instantforget_service.serving.model import exercise, local_predictor
+from instantforget_service.serving.model import local_predictor
 from instantforget_service.serving.pool import return_memory
 from instantforget_service.serving.remote import ENGINE_SOCKET, RemoteEngine
 from instantforget_service.serving.threads import deferential_threads
@@ -84,6 +84,7 @@ class _SharedModel:
     """Joins the workers' batches into larger ones."""
 
     def __init__(self, predictor: Predictor, max_batch: int | None) -> None:
+        predictor.exercise()
         engine = predictor.engine
         max_batch = max_batch or engine.full_batch
         self.facts = RemoteEngine(f"{engine.description}, shared", max_batch, WORKER_LANES)
@@ -101,7 +102,7 @@ def _run(predictor: Predictor, step: str, rows: list[tuple[Any, Any]]) -> list[P
         predictions: list[Prediction] = getattr(predictor, step)(np.stack(inputs), others)
     except Exception:
         try:
-            exercise(predictor)
+            predictor.exercise()
         except Exception:
             # A CUDA error outlives the engine that met it, so only a new process will do.
             log.exception("The engine failed a probe, so its process starts again")

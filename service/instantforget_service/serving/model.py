@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from instantforget import Bundle, Policy, Prediction, Predictor
-from instantforget.engines import MOST_LANES, default_cache, probe_inputs
+from instantforget.engines import MOST_LANES, default_cache
+from instantforget.predictor import Referral
 from instantforget_service.errors import EngineFailed, Overloaded, Unavailable
 from instantforget_service.metrics import Metrics
 from instantforget_service.serving.batcher import Batcher
@@ -98,7 +99,9 @@ class ServedModel:
             return
         self._referee_depth += len(rows)
         try:
-            answers = await self._submit(self._referring, [(inputs[row], predictions[row]) for row in rows])
+            answers = await self._submit(
+                self._referring, [(inputs[row], predictions[row].referral) for row in rows]
+            )
         finally:
             self._referee_depth -= len(rows)
         for row, answer in zip(rows, answers, strict=True):
@@ -126,9 +129,9 @@ class ServedModel:
         self._metrics.count_batch(self.name, len(rows), time.perf_counter() - started)
         return predictions
 
-    def _refer(self, rows: list[tuple[Input, Prediction]]) -> list[Prediction]:
-        inputs, predictions = zip(*rows, strict=True)
-        return self.predictor.refer(np.stack(inputs), predictions)
+    def _refer(self, rows: list[tuple[Input, Referral]]) -> list[Prediction]:
+        inputs, referrals = zip(*rows, strict=True)
+        return self.predictor.refer(np.stack(inputs), referrals)
 
     def _start(self) -> Predictor | RemotePredictor:
         predictor = (
@@ -136,13 +139,13 @@ class ServedModel:
             if self._settings.uses_engine_process
             else local_predictor(self.bundle, self._settings)
         )
-        exercise(predictor)
+        predictor.exercise()
         return predictor
 
     async def _recover(self) -> None:
         """One bad batch is survived. An engine that also fails a probe is rebuilt, with readiness off."""
         try:
-            await asyncio.to_thread(exercise, self.predictor)
+            await asyncio.to_thread(self.predictor.exercise)
         except Exception:
             self.ready = False
         while not self.ready:
@@ -163,8 +166,3 @@ def local_predictor(bundle: Bundle, settings: Settings) -> Predictor:
     return Predictor(
         bundle, engine=settings.engine, threads=settings.cores, lanes=MOST_LANES, cache=default_cache()
     )
-
-
-def exercise(predictor: Predictor | RemotePredictor) -> None:
-    inputs = probe_inputs(predictor.preprocessing, 1)
-    predictor.refer(inputs, predictor.screen(inputs, [Policy()]))

@@ -91,13 +91,9 @@ class ModelPool:
         self._loader.shutdown()
 
     def _unreachable_fpr(self, bundle: Bundle) -> str | None:
-        held_out = bundle.clean_scores
         for name, stream in self._state.streams.items():
-            if stream.fpr and stream.fpr < held_out.lowest_fpr:
-                return (
-                    f"stream {name} has an FPR of {stream.fpr:g}, and {len(held_out):,} held-out images "
-                    f"allow no less than {held_out.lowest_fpr:.3g}. Raise it, or add images"
-                )
+            if shortfall := bundle.clean_scores.shortfall(stream.fpr):
+                return f"stream {name} has an FPR of {stream.fpr:g}, and the bundle has {shortfall}"
         return None
 
     def _open(self, name: str) -> Bundle:

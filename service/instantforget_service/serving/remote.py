@@ -10,7 +10,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from instantforget import Bundle, Policy, Prediction
+from instantforget.engines import probe_inputs
 from instantforget.errors import EngineError
+from instantforget.predictor import Referral
 
 ENGINE_SOCKET = "INSTANTFORGET_ENGINE_SOCKET"
 
@@ -35,8 +37,12 @@ class RemotePredictor:
     def screen(self, batch: NDArray[Any], policies: Sequence[Policy]) -> list[Prediction]:
         return self._call("screen", batch, policies)
 
-    def refer(self, batch: NDArray[Any], predictions: Sequence[Prediction]) -> list[Prediction]:
-        return self._call("refer", batch, predictions)
+    def refer(self, batch: NDArray[Any], referrals: Sequence[Referral]) -> list[Prediction]:
+        return self._call("refer", batch, referrals)
+
+    def exercise(self) -> None:
+        """The engine process tries the rest itself, at its start and after any failure."""
+        self.screen(probe_inputs(self.preprocessing, 1), [Policy()])
 
     def _call(self, *message: object) -> list[Prediction]:
         if self._lost:  # Waiting here for its successor would hide the outage from /readyz.

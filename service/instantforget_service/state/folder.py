@@ -2,12 +2,11 @@
 
 import contextlib
 import fcntl
-import os
 import secrets
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from instantforget.atomic import new_file
 from instantforget_service.errors import ConfigurationError
 
 DEFAULT_STATE = ".instantforget"
@@ -44,10 +43,6 @@ def stored_token(folder: Path) -> str:
 
 def ensure_token(folder: Path) -> str:
     """The folder's admin token, made on first use and readable by its owner only."""
-    with tempfile.NamedTemporaryFile("w", dir=private_folder(folder)) as draft:
-        print(secrets.token_urlsafe(32), file=draft, flush=True)
-        os.fsync(draft.fileno())
-        # A link never replaces, so workers that start together agree on one token.
-        with contextlib.suppress(FileExistsError):
-            os.link(draft.name, folder / TOKEN_FILE)
+    with new_file(private_folder(folder) / TOKEN_FILE, private=True, replace=False) as draft:
+        draft.write_text(secrets.token_urlsafe(32) + "\n")
     return stored_token(folder)

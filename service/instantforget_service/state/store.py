@@ -1,12 +1,14 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from instantforget.errors import InstantForgetError
+
 FORMAT_VERSION = 1
 # Past this the oldest are forgotten, and feedback on those inputs could count a second time.
 MOST_CLAIMS = 1_000_000
 
 
-class StoreDown(Exception):
+class StoreDown(InstantForgetError):
     pass
 
 

@@ -1,0 +1,4 @@
+from .request import AuditRequest
+from .run import run_audit
+
+__all__ = ["AuditRequest", "run_audit"]

@@ -1,1 +1,0 @@
-"""Test equipment for the defence: backdoored models, and the paper's tables."""

@@ -1,5 +1,0 @@
-"""A grid's results as tables, beside the paper's."""
-
-from instantforget_audit.lab.tables.writing import write_tables
-
-__all__ = ["write_tables"]

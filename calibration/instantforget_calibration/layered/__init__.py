@@ -1,1 +1,0 @@
-"""Fits the layered method: its taps, its gate, its probe and its referee."""
