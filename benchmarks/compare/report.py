@@ -1,4 +1,4 @@
-"""Results as the Markdown tables of docs/speed.md."""
+"""Results as Markdown tables."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

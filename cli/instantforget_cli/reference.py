@@ -9,7 +9,7 @@ from instantforget_cli.app import app
 
 HEAD = """# Commands
 
-`make docs` writes this page from the commands' help. An option that several commands share is described at the first.
+`make docs` writes this page from the commands' help. A shared option is described once.
 """
 
 

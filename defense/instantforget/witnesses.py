@@ -1,4 +1,4 @@
-"""Does another engine or machine keep a bundle's false-positive rate (FPR)? See docs/engines.md.
+"""Does another engine or machine keep a bundle's false-positive rate (FPR)? See docs/method.md.
 
 Witnesses are synthetic inputs that score near the threshold, kept with what trusted engines made of them.
 Another engine's errors on them are added to the clean scores, which gives the FPR that it would have.

@@ -6,10 +6,9 @@ import sys
 
 import pytest
 import torch
-from pydantic import ValidationError
 
 from instantforget import load_classifier
-from instantforget.errors import DataError
+from instantforget.errors import DataError, InvalidOption
 from instantforget_audit.evidence import gather
 from instantforget_audit.images import AuditSets
 from instantforget_audit.request import DATA_FIELDS, AuditRequest
@@ -113,7 +112,7 @@ def test_unusable_sets_are_refused_by_cause(tmp_path, gathered):
         ({"target": None}, "attacker's class"),
         ({"target": True}, "target"),
         ({"comparisons": "triplet,nonsense"}, "'projection'"),
-        ({"out": "/somewhere"}, "Extra inputs"),
+        ({"out": "/somewhere"}, "no such setting"),
         ({"strip_overlays": 10**9}, "less than or equal"),
         ({"unlearn_rates": [float("nan")]}, "unlearn_rates"),
         ({"forget": 1}, "cupid comparison alone"),
@@ -123,7 +122,7 @@ def test_unusable_sets_are_refused_by_cause(tmp_path, gathered):
     ],
 )
 def test_requests_that_make_no_sense(options, cause):
-    with pytest.raises(ValidationError, match=cause):
+    with pytest.raises(InvalidOption, match=cause):
         AuditRequest(**{"clean": "a", "trigger": "sig", "target": 0} | options)
 
 

@@ -251,4 +251,4 @@ def test_every_metric_is_documented(server):
     page = server.http.get("/metrics", headers=bearer(server.token)).text
     exported = set(re.findall(r"^# TYPE instantforget_(\w+)", page, re.MULTILINE))
     table = (ROOT / "docs/monitoring.md").read_text().partition("## Metrics")[2]
-    assert exported == set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE))
+    assert exported == set(re.findall(r"^- `(\w+)", table, re.MULTILINE))

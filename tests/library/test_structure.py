@@ -19,8 +19,8 @@ from instantforget_calibration import calibrate, evaluate
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = "defense", "calibration", "audit", "lab", "service"
-# Each is caught and reworded in its own file, or by pydantic.
-INTERNAL = {"ValueError"}
+# For pydantic to reword, and for `hasattr`.
+INTERNAL = {"ValueError", "AttributeError"}
 
 
 def test_every_deliberate_error_is_ours():
@@ -29,9 +29,11 @@ def test_every_deliberate_error_is_ours():
         module = ".".join(file.relative_to(ROOT).with_suffix("").parts[1:]).removesuffix(".__init__")
         for node in ast.walk(ast.parse(file.read_text())):
             name = isinstance(node, ast.Raise) and getattr(getattr(node.exc, "func", None), "id", "")
-            if name and name.lstrip("_")[0].isupper() and name not in INTERNAL:
-                if not issubclass(vars(import_module(module)).get(name, Exception), InstantForgetError):
-                    strangers.add(f"{module}: {name}")
+            is_class = name and name.lstrip("_")[0].isupper() and name not in INTERNAL
+            if is_class and not issubclass(
+                vars(import_module(module)).get(name, Exception), InstantForgetError
+            ):
+                strangers.add(f"{module}: {name}")
 
     assert not strangers
 
