@@ -206,5 +206,6 @@ def test_the_temperature_is_recovered():
     random = torch.Generator().manual_seed(0)
     logits = 2 * torch.randn(5000, CLASSES, generator=random).double()
     labels = torch.multinomial(logits.softmax(1), 1, generator=random)[:, 0]
+    truth = torch.nn.functional.one_hot(labels, CLASSES).double()
 
-    assert fit_temperature(7 * logits, labels) == pytest.approx(7, rel=0.05)
+    assert fit_temperature(7 * logits, truth) == pytest.approx(7, rel=0.05)

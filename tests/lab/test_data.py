@@ -47,7 +47,7 @@ def test_training_and_testing_folders_are_the_splits_and_share_no_picture(tmp_pa
     assert data.test.labels.tolist() == [0, 1, 2, 3]
     assert len(data.train.labels) == 8
     assert "ant/broken.png" in data.notes[0]
-    assert data.notes[1].startswith("1 test input(s) repeat")
+    assert data.notes[1].startswith("1 test image(s) repeat")
     assert data.preprocessing.mean == pytest.approx(images[:8].mean((0, 1, 2)) / 255, abs=1e-3)
 
 
@@ -112,7 +112,7 @@ def test_modelnet_layout(tmp_path):
     assert data.class_names == ("bed", "sofa")
     assert (data.train.labels.tolist(), data.test.labels.tolist()) == ([0, 1, 1], [0, 1])
     assert data.preprocessing.shape == data.train.inputs.shape[1:] == (32, 3)
-    assert data.notes[0].startswith("2 test file(s) are unreadable. ModelNet10/sofa/test/cut.off")
+    assert data.notes[0].startswith("2 test image(s) could not be read. ModelNet10/sofa/test/cut.off")
     with pytest.raises(DataError, match="how many `points`"):
         read(tmp_path)
 
