@@ -12,7 +12,7 @@ ARG CPU_TORCH_INDEX=https://download.pytorch.org/whl/cpu
 # The usual wheels carry the CUDA libraries, so the host needs only the driver.
 RUN case "${DEVICE}" in cpu) export PIP_INDEX_URL="${CPU_TORCH_INDEX}" ;; cuda) ;; *) exit 1 ;; esac \
     && pip install --no-cache-dir "torch>=2.11" "torchvision>=0.26"
-ARG EXTRAS=lab,redis,transformers
+ARG EXTRAS=lab,redis,transformers,onnx,heic,dicom,grpc,signing
 WORKDIR /opt/source
 COPY . .
 RUN pip install --no-cache-dir "/opt/source[${EXTRAS}]"

@@ -5,12 +5,14 @@ from itertools import groupby
 
 from torch import Tensor, nn
 
+from instantforget.graphs.module import graph_in
 from instantforget.models import Classifier
 from instantforget.models.classifier import trial_batch
 from instantforget.observer import Observer
 from instantforget.taps import TapObserver, View
 from instantforget_audit.errors import NotApplicable
-from instantforget_calibration.gate.dataflow import Sighting, sightings
+from instantforget_calibration.gate.dataflow import Sighting
+from instantforget_calibration.gate.watching import sightings
 
 FEWEST_STAGES = 4
 
@@ -28,12 +30,18 @@ class Stage(View, frozen=True):
         return activations if self.layout == "channels_first" else activations.movedim(-1, 1)
 
 
+def require_torch(classifier: Classifier, for_its: str) -> None:
+    if graph_in(classifier.module):
+        raise NotApplicable(f"it needs the model's {for_its}, which an exported graph does not give")
+
+
 def seen_in(classifier: Classifier) -> list[Sighting]:
     return sightings(classifier.module, trial_batch(classifier.preprocessing))
 
 
 def module_outputs(classifier: Classifier) -> list[tuple[Sighting, nn.Module]]:
     """In running order, which need not be the order in which the model lists its modules."""
+    require_torch(classifier, "modules")
     outputs = [seen for seen in seen_in(classifier) if seen.site.side == "output"]
     return [(seen, classifier.module.get_submodule(seen.site.module)) for seen in outputs]
 

@@ -14,6 +14,7 @@ from instantforget.models import logits_of
 from instantforget.models.classifier import trial_batch
 from instantforget_audit.augmentation import shifted
 from instantforget_audit.images import Images
+from instantforget_audit.layers import require_torch
 from instantforget_audit.study import Setting
 from instantforget_calibration.training import (
     in_fastest_layout,
@@ -28,6 +29,7 @@ FLOAT32_ENGINES = ("eager", "openvino-float32")
 
 class Workshop:
     def __init__(self, setting: Setting) -> None:
+        require_torch(setting.classifier, "gradients")
         self.setting = setting
         self.request = setting.request
         self.head = setting.classifier.head

@@ -3,15 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
-
 from instantforget.bundle.folder import stated_class_names
 from instantforget.errors import DataError
 from instantforget.models import Classifier
-from instantforget.models.heads import unwrapped
-from instantforget.models.storage import WEIGHTS_FILE
+from instantforget.models.storage import holds_weights_of
 from instantforget_calibration.data import find_class
 
 
@@ -32,9 +27,4 @@ def with_earlier_names(classifier: Classifier, bundle: Path) -> Classifier:
     """A model without class names gets those of the bundle that it replaces, if that has the same weights."""
     if classifier.class_names or not (names := stated_class_names(bundle)):
         return classifier
-    try:
-        stored, state = load_file(bundle / WEIGHTS_FILE), unwrapped(classifier.module).state_dict()
-    except (OSError, SafetensorError):
-        return classifier
-    is_same = stored.keys() == state.keys() and all(torch.equal(stored[name], state[name]) for name in state)
-    return replace(classifier, class_names=names) if is_same else classifier
+    return replace(classifier, class_names=names) if holds_weights_of(bundle, classifier) else classifier

@@ -29,15 +29,19 @@ FEWEST_ALIKE = 3
 
 def screen(sample: Sample, outside_view: Sequence[Tensor]) -> Tensor:
     """A mask of the suspects. `outside_view` is features that the model had no part in, if there are any."""
-    means, answers = sample.span("mean")(sample.summaries), nn.functional.one_hot(sample.predicted).float()
+    answers = nn.functional.one_hot(sample.predicted).float()
     unit = centred_embedding(outside_view or [sample.span("grid")(sample.summaries).tanh()])
     counts = answers.sum(0) + 1
     # Class means start it off: unlike the fits, they cannot bend to a small group.
-    alarms = (means - (answers.T @ means / counts[:, None])[sample.predicted]).square().mean(1)
     misfits = _doubts((unit @ (unit.T @ answers) - answers) / counts, answers)
-    suspects = torch.zeros(len(unit), dtype=torch.bool)
     # A rare class is doubted whole while its images are distrusted, but they vouch for each other.
     unvouched = _doubts(Ridge.fit(unit, answers).left_out, answers) > 0
+    if not sample.views:
+        doubts = _doubts(votes_of_others(unit, answers, _in_nats(misfits) <= 0), answers)
+        return in_excess(_in_nats(doubts).where(unvouched, -torch.inf), sample.predicted)
+    means = sample.span("mean")(sample.summaries)
+    alarms = (means - (answers.T @ means / counts[:, None])[sample.predicted]).square().mean(1)
+    suspects = torch.zeros(len(unit), dtype=torch.bool)
     for trial in range(MOST_TRIALS):
         trusted = (_in_nats(alarms) <= 0) & (_in_nats(misfits) <= 0) & ~suspects
         if len(sample.predicted[trusted].unique()) < 2:

@@ -16,12 +16,15 @@ if TYPE_CHECKING:
 Number = TypeVar("Number", int, float)
 ModelLoader: TypeAlias = Callable[..., "Classifier"]
 """Takes a SPEC, and optionally other `weights`."""
-SPEC_HELP = "torchvision:NAME, timm:NAME, hf:ORG/NAME, builtin:NAME, file.py:Name or module:Name."
+SPEC_HELP = (
+    "An ONNX, .pt2 or TorchScript file, or torchvision:NAME, "
+    "timm:NAME, hf:ORG/NAME, builtin:NAME, file.py:Name or module:Name."
+)
 
 
 def with_model_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Puts the flags in the place of the command's `load_model` parameter, and passes it a `ModelLoader`."""
-    _, *flags = inspect.signature(_load).parameters.values()
+    _, _, *flags = inspect.signature(_load).parameters.values()
     parameters = [
         each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
         for own in inspect.signature(command).parameters.values()
@@ -33,7 +36,7 @@ def with_model_flags(command: Callable[..., None]) -> Callable[..., None]:
         values = {flag.name: given.pop(flag.name) for flag in flags}
         if given["model"] is None and (stray := [name for name, value in values.items() if value]):
             raise typer.BadParameter("it goes with --model", param_hint=f"--{stray[0].replace('_', '-')}")
-        command(load_model=partial(_load, **values), **given)
+        command(load_model=partial(_load, trust_code=given["trust_code"], **values), **given)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -42,10 +45,11 @@ def with_model_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 def _load(
     model: str,
+    trust_code: bool,
     weights: Annotated[Path | None, Option(help="The checkpoint. Nothing in it is ever run.")] = None,
     weights_key: Annotated[str | None, Option(help="Which model, in a checkpoint with several.")] = None,
     model_arg: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="For the constructor.")] = None,
-    head: Annotated[str | None, Option(help="The final layer's dotted name.")] = None,
+    head: Annotated[str | None, Option(help="The final layer's dotted name, or an ONNX output.")] = None,
     class_names: Annotated[
         str | None,
         Option(metavar="A,B,...|FILE", help="All classes in the model's order; a file has one a line."),
@@ -57,6 +61,10 @@ def _load(
         str | None, Option(metavar="R,G,B", help="As in training, for pixels from 0 to 1.")
     ] = None,
     std: Annotated[str | None, Option(metavar="R,G,B", help="As in training.")] = None,
+    pixel_range: Annotated[
+        int | None, Option(metavar="1|255", help="255 if --mean and --std are for pixels from 0 to 255.")
+    ] = None,
+    bgr: Annotated[bool, Option("--bgr", help="The model, --mean and --std have blue first.")] = False,
     white_level: Annotated[
         int | None, Option(metavar="N", help="White in 16-bit images, such as 4095; learnt if unset.")
     ] = None,
@@ -77,8 +85,11 @@ def _load(
         interpolation=interpolation,
         mean=_numbers(float, mean, "--mean"),
         std=_numbers(float, std, "--std"),
+        pixel_range=pixel_range,
+        bgr=bgr,
         white_level=white_level,
         shape=_numbers(int, shape, "--shape"),
+        trust_code=trust_code,
     )
 
 

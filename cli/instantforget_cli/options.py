@@ -20,7 +20,15 @@ DEFAULT_STATE_FOLDER = Path(DEFAULT_STATE)
 BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder that calibrate wrote.")]
 TrustCode = Annotated[
     bool,
-    typer.Option("--trust-code", envvar="INSTANTFORGET_TRUST_CODE", help="Run the model code in the bundle."),
+    typer.Option("--trust-code", envvar="INSTANTFORGET_TRUST_CODE", help="Run code in the bundle or model."),
+]
+VerifyKey = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        envvar="INSTANTFORGET_VERIFY_KEY",
+        help="Refuse a bundle that this public key does not verify.",
+    ),
 ]
 ENGINE_HELP = "auto, openvino, openvino-float32, cuda or eager."
 Engine = Annotated[str, typer.Option(envvar="INSTANTFORGET_ENGINE", help=ENGINE_HELP)]

@@ -16,14 +16,14 @@ MEASURES = {
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns that are never wrapped or cut, so that a line can be copied or piped."""
-    cells = [[_printable(cell) for cell in row] for row in rows]
+    cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
 def print_json(document: Any) -> None:
-    print(json.dumps(_finite(document), indent=2))
+    print(json.dumps(finite(document), indent=2))
 
 
 def percent(share: float | None, digits: int = 1) -> str:
@@ -38,7 +38,10 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
 
     tasks: dict[str, TaskID] = {}
     with Progress(
-        *Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=Console(stderr=True),
+        redirect_stdout=False,
     ) as bars:
 
         def report(stage: str, done: int, total: int) -> None:
@@ -49,15 +52,15 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
         yield report
 
 
-def _printable(cell: object) -> str:
+def printable(cell: object) -> str:
     text = "-" if cell is None else ("yes" if cell else "no") if isinstance(cell, bool) else str(cell)
     return text if text.isprintable() else repr(text)[1:-1]
 
 
-def _finite(value: Any) -> Any:
+def finite(value: Any) -> Any:
     """JSON has no infinity."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: finite(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_finite(item) for item in value]
+        return [finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -44,7 +44,7 @@ def _method(manifest: "Manifest") -> Iterator[tuple[str, str]]:
         yield "Method", method.name
     else:
         yield "Method", f"{method.name}, with the {method.correction} correction"
-        yield "Taps", ", ".join(str(view.site) for view in method.views if view.statistic == "mean")
+        yield "Taps", ", ".join(str(view.site) for view in method.views if view.statistic == "mean") or "none"
     report = manifest.report
     for referee in manifest.referees:
         name = referee.model.spec if referee.model else "a Python object"

@@ -9,6 +9,7 @@ from instantforget_client._errors import ClientError, RequestRefused, ServerUnre
 from instantforget_client._types import (
     Answer,
     Audit,
+    Candidate,
     Change,
     FeedbackResult,
     FlaggedInput,
@@ -21,6 +22,7 @@ __all__ = [
     "Answer",
     "AsyncClient",
     "Audit",
+    "Candidate",
     "Change",
     "Client",
     "ClientError",

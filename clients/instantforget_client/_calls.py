@@ -12,6 +12,7 @@ from instantforget_client._images import Image, as_files
 from instantforget_client._types import (
     Answer,
     Audit,
+    Candidate,
     Change,
     FeedbackResult,
     FlaggedInput,
@@ -41,12 +42,18 @@ class Call(Generic[Result]):
 
 
 def predict(
-    images: Image | Iterable[Image], *, stream: str | None = None, model: str | None = None
+    images: Image | Iterable[Image],
+    *,
+    stream: str | None = None,
+    model: str | None = None,
+    top: int | None = None,
 ) -> Call[Answer]:
     """Classifies one image or several: paths, bytes, PIL images or arrays. An array may hold a batch."""
     files = as_files(images)
     body = {"content": files[0]} if len(files) == 1 else {"files": [("images", file) for file in files]}
-    return Call("POST", "/v1/predict", _answer, {"params": _given(stream=stream, model=model), **body})
+    return Call(
+        "POST", "/v1/predict", _answer, {"params": _given(stream=stream, model=model, top=top), **body}
+    )
 
 
 def feedback(
@@ -137,6 +144,9 @@ def _given(**values: Any) -> dict[str, Any]:
 
 def _answer(response: httpx.Response) -> Answer:
     fields = response.json()
+    for row in fields["predictions"]:
+        if "top" in row:
+            row["top"] = row["top"] and [build(Candidate, each) for each in row["top"]]
     return Answer(fields["id"], fields["model"], [build(Prediction, row) for row in fields["predictions"]])
 
 

@@ -8,6 +8,13 @@ Record = TypeVar("Record")
 
 
 @dataclass(frozen=True)
+class Candidate:
+    label: int
+    class_name: str
+    confidence: float
+
+
+@dataclass(frozen=True)
 class Prediction:
     label: int | None
     """None if the stream abstained, or the input could not be scored."""
@@ -20,6 +27,8 @@ class Prediction:
     p_value: float | None
     reason: Reason | None = None
     """Why the input was flagged, corrected or left without an answer."""
+    top: list[Candidate] | None = None
+    """The likeliest classes, if they were asked for and the stream does not withhold."""
 
 
 @dataclass(frozen=True)

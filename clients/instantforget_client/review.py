@@ -13,14 +13,17 @@ from instantforget_client._types import FlaggedInput
 
 SCORES_FILE = "scores.jsonl"
 SUFFIXES = {
-    b"\xff\xd8": ".jpg",
-    b"\x89P": ".png",
-    b"RI": ".webp",
-    b"BM": ".bmp",
-    b"II": ".tif",
-    b"MM": ".tif",
-    b"GI": ".gif",
-    b"\x93N": ".npy",
+    rb".{128}DICM": ".dcm",
+    rb"\xff\xd8": ".jpg",
+    rb"\x89P": ".png",
+    rb"RI": ".webp",
+    rb"BM": ".bmp",
+    rb"II|MM": ".tif",
+    rb"GI": ".gif",
+    rb"\x93N": ".npy",
+    rb".{4}ftypavi": ".avif",
+    rb".{4}ftyp": ".heic",
+    rb"P": ".pnm",
 }
 FOLDER_NAME = re.compile(r"[^\W_][\w ,'()+.-]{0,100}")
 
@@ -58,12 +61,16 @@ def export_quarantine(
                 if refusal.code == "not_found":  # newer inputs have pushed it out since the listing
                     continue
                 raise
-            file = Path(folders[_answer(entry)], f"{entry.number:06}{SUFFIXES[content[:2]]}")
+            file = Path(folders[_answer(entry)], f"{entry.number:06}{_suffix(content)}")
             (folder / file.parent).mkdir(0o700, exist_ok=True)
             _private(folder / file).write_bytes(content)
             print(json.dumps({"path": file.as_posix(), **asdict(entry)}), file=scores)
             exported += 1
     return exported
+
+
+def _suffix(content: bytes) -> str:
+    return next((suffix for start, suffix in SUFFIXES.items() if re.match(start, content, re.DOTALL)), "")
 
 
 def _answer(entry: FlaggedInput) -> tuple[int, str]:

@@ -1,6 +1,7 @@
 from .bundle import Bundle
 from .decision import Policy, Verdict
 from .errors import InstantForgetError
+from .exporting import export_onnx
 from .guard import Guard
 from .models import load_classifier
 from .predictor import Prediction, Predictor
@@ -13,5 +14,6 @@ __all__ = [
     "Prediction",
     "Predictor",
     "Verdict",
+    "export_onnx",
     "load_classifier",
 ]

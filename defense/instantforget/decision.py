@@ -1,13 +1,15 @@
 """The one decision, which a `Guard` makes of its assessment. See docs/method.md.
 
-It is in NumPy, whose small steps are quicker than torch's.
+It runs on NumPy's arrays, whose small steps are quicker than torch's, and on tensors, to be exported.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel, FiniteFloat
 from torch import Tensor
@@ -105,7 +107,7 @@ class Case(NamedTuple):
 
     def contested(self, bar: Bar) -> Floats:
         """Positive where the referee's backing does not shield the model's answer."""
-        nats: Floats = self.doubt + np.fmin(np.fmax(self.alarm - bar.drift, 0), bar.sure)
+        nats: Floats = self.doubt + (self.alarm - bar.drift).clip(0.0, bar.sure)
         return nats
 
 
@@ -127,9 +129,37 @@ class Verdict(NamedTuple, Generic[Column]):
     """A second referee could change the answer."""
 
 
+class Ruling(NamedTuple):
+    """The part of a `Verdict` that an exported model gives too."""
+
+    logits: Any
+    label: Any
+    score: Any
+    flagged: Any
+    corrected: Any
+    overruled: Any
+    doubtful: Any
+
+
+def _library(array: Any) -> Any:
+    return torch if isinstance(array, Tensor) else np
+
+
+def _is_class(labels: Any, logits: Any) -> Any:
+    return _library(logits).arange(logits.shape[1]) == labels[:, None]
+
+
 def excused(doubt: Floats, benefit: Floats) -> Floats:
-    less: Floats = np.maximum(doubt - benefit, np.minimum(doubt, NO_OPINION))
+    less: Floats = _library(doubt).maximum(doubt - benefit, doubt.clip(max=NO_OPINION))
     return less
+
+
+def probabilities_of(logits: Any, label: Any) -> Any:
+    """All zero where there is no answer."""
+    xp, answered = _library(logits), label[:, None] >= 0
+    logits = xp.where(answered, logits, 0)
+    powers = xp.exp(logits - xp.amax(logits, 1)[:, None])
+    return xp.where(answered, powers / powers.sum(1)[:, None], 0)
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -139,16 +169,17 @@ def weigh(assessment: Assessment, benefit: Floats) -> Case:
     Calibration gives a row of it for each input.
     """
     logits, alarm, others, opinion = assessment
-    own = logits.argmax(1)
-    score, doubt = alarm, np.full_like(alarm, np.inf)
+    xp, own = _library(logits), logits.argmax(1)
+    score, doubt = alarm, xp.full_like(alarm, np.inf)
     if opinion is not None:
-        is_own = np.arange(logits.shape[1]) == own[:, None]
-        rivals = np.where(is_own, VETOED, opinion)
-        doubt = rivals.max(1) - opinion[is_own]
-        score = excused(doubt, np.broadcast_to(benefit, logits.shape)[is_own]) + np.maximum(alarm, 0)
-        others = rivals + np.maximum(others - others.max(1, keepdims=True), -HINT)
-    scored = np.isfinite(score + alarm) & np.isfinite(logits).all(1)
-    return Case(own, alarm, np.where(scored, doubt, np.inf), np.where(scored, score, np.inf), others)
+        is_own = _is_class(own, logits)
+        rivals = xp.where(is_own, VETOED, opinion)
+        doubt = xp.amax(rivals, 1) - xp.where(is_own, opinion, 0).sum(1)
+        score = excused(doubt, xp.where(is_own, xp.asarray(benefit), 0).sum(1)) + alarm.clip(min=0)
+        others = rivals + (others - xp.amax(others, 1)[:, None]).clip(min=-HINT)
+    scored = xp.isfinite(score + alarm) & xp.isfinite(logits).all(1)
+    alarm, doubt = xp.where(scored, alarm, 0), xp.where(scored, doubt, np.inf)
+    return Case(own, alarm, doubt, xp.where(scored, score, np.inf), others)
 
 
 @dataclass(frozen=True)
@@ -159,52 +190,62 @@ class Decider:
     rule: Rule | None
     """Without one, exactly the flagged inputs are corrected, and the correction is the answer."""
 
-    @np.errstate(invalid="ignore", over="ignore")
     def decide(
         self, assessment: Assessment, policies: Sequence[Policy], second: Floats | None = None
     ) -> Verdict[NDArray[Any]]:
         """Applies each row's own policy. A `doubtful` row may come again, with a `second` opinion."""
-        case = weigh(assessment, self.benefit)
-        score, scored = case.score, np.isfinite(case.score)
+        ruling, assessment, case = self.rule_on(assessment, policies, second)
+        return Verdict(
+            **ruling._asdict(),
+            original_label=case.own,
+            p_value=self.clean_scores.p_values(ruling.score),
+            reason=(ruling.flagged | ruling.overruled) * _reasons(assessment, case),
+        )
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def rule_on(
+        self, assessment: Assessment, policies: Sequence[Policy], second: Floats | None = None
+    ) -> tuple[Ruling, Assessment, Case]:
+        """And the grounds for it. One policy may stand for all rows."""
+        xp, case = _library(assessment.logits), weigh(assessment, self.benefit)
+        score, scored = case.score, xp.isfinite(case.score)
         thresholds = {
             each: self.clean_scores.threshold(each or self.fpr) for each in {p.fpr for p in policies}
         }
         threshold = np.array([thresholds[policy.fpr] for policy in policies], np.float32)
-        enforces = np.array([policy.enforce for policy in policies], bool)
-        abstains = enforces & np.array([policy.abstain for policy in policies], bool)
-        flagged = overruled = doubtful = score > threshold
+        enforces = xp.asarray([policy.enforce for policy in policies], dtype=xp.bool)
+        abstains = enforces & xp.asarray([policy.abstain for policy in policies], dtype=xp.bool)
+        flagged = overruled = doubtful = score > xp.asarray(threshold)
         alternative = case.others
+
         if (rule := self.rule) is not None:
             bar = rule.first
             if second is not None and rule.second:
                 assessment, bar = assessment.hearing(second), rule.second
                 case = weigh(assessment, self.benefit)
-            margin = np.minimum(
-                case.score - self._heights(bar.height, threshold, assessment), case.contested(bar)
-            )
+            heights = xp.asarray(self._heights(bar.height, threshold, assessment))
+            margin = xp.minimum(case.score - heights, case.contested(bar))
             overruled, doubtful = margin > 0, score > (np.inf if rule.ask_above is None else rule.ask_above)
             # The model's class keeps the odds that the margin leaves it.
-            alternative = case.others.copy()
-            alternative[np.arange(len(margin)), case.own] = np.maximum(case.others.max(1) - margin, VETOED)
+            left = (xp.amax(case.others, 1) - margin).clip(min=VETOED)
+            alternative = xp.where(_is_class(case.own, case.others), left[:, None], case.others)
         elif second is not None:
             case = case._replace(others=(alternative := _geometric_mean(case, second)))
 
         corrects = enforces & overruled
-        logits = np.where(corrects[:, None], alternative, assessment.logits)
-        withheld = (abstains & (flagged | overruled)) | (enforces & ~np.isfinite(case.score))
-        answered = np.isfinite(logits).all(1) & ~withheld
-        return Verdict(
+        logits = xp.where(corrects[:, None], alternative, assessment.logits)
+        withheld = (abstains & (flagged | overruled)) | (enforces & ~xp.isfinite(case.score))
+        answered = xp.isfinite(logits).all(1) & ~withheld
+        ruling = Ruling(
             logits=logits,
-            label=np.where(answered, np.where(corrects, case.others.argmax(1), case.own), -1),
-            original_label=case.own,
+            label=xp.where(answered, xp.where(corrects, case.others.argmax(1), case.own), -1),
             score=score,
-            p_value=self.clean_scores.p_values(score),
             flagged=flagged,
             corrected=corrects & answered,
             overruled=overruled,
-            reason=(flagged | overruled) * _reasons(assessment, case),
             doubtful=doubtful & enforces & scored & ~(abstains & flagged),
         )
+        return ruling, assessment, case
 
     def _heights(self, height: float, threshold: Floats, assessment: Assessment) -> Floats:
         """A policy that flags more lowers the bar. One that flags fewer raises a bar that needed a flag."""
@@ -224,7 +265,8 @@ def _reasons(assessment: Assessment, case: Case) -> NDArray[np.int64]:
 
 def _geometric_mean(case: Case, second: Floats) -> Floats:
     """Of the correction's probabilities and a referee's that only helps to answer. The veto stands."""
-    least = case.others.max(1, keepdims=True) + np.log(np.finfo(np.float32).tiny)
-    logits: Floats = (np.maximum(case.others, least) + np.nan_to_num(second)) / 2
-    logits[np.arange(len(logits)), case.own] = VETOED
+    xp = _library(second)
+    least = xp.amax(case.others, 1)[:, None] + math.log(np.finfo(np.float32).tiny)
+    mean = (xp.maximum(case.others, least) + xp.nan_to_num(second)) / 2
+    logits: Floats = xp.where(_is_class(case.own, mean), VETOED, mean)
     return logits

@@ -10,7 +10,7 @@ from instantforget.corrections.probe import ProbeVeto
 from instantforget.corrections.reset import NeutralReset
 from instantforget.corrections.veto import Veto
 from instantforget.earlier.gate import EarlierGate
-from instantforget.gates.layered import LayeredGate
+from instantforget.gates.layered import LayeredGate, SilentGate
 from instantforget.gates.mahalanobis import MahalanobisGate
 from instantforget.guard import Assessor
 from instantforget.models import Classifier, head_parameters
@@ -60,6 +60,8 @@ class LayeredMethod(BaseModel, frozen=True, extra="forbid"):
         self, classifier: Classifier, tensors: Mapping[str, Tensor], referee: nn.Module | None = None
     ) -> Assessor:
         taps = TapObserver(Observer(classifier.module, classifier.head), self.views)
+        if not self.views:
+            return Assessor(taps, SilentGate(), self._correction(classifier, tensors), referee)
         observer, gate = (
             self.earlier_gate.observer_and_gate(taps, tensors)
             if self.earlier_gate

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from instantforget.bundle import Bundle
-from instantforget.decision import ENFORCE, REASONS, Assessment, Policy, Reason, Verdict
+from instantforget.decision import ENFORCE, REASONS, Assessment, Policy, Reason, Verdict, probabilities_of
 from instantforget.engines import Engine, probe_inputs
 from instantforget.images import Source
 from instantforget.startup import start_guard
@@ -45,6 +45,13 @@ class Prediction:
     def reason(self) -> Reason | None:
         """Why the input was flagged, corrected or left without an answer."""
         return self.evidence if self.flagged or self.corrected or self.label is None else None
+
+    def top(self, count: int) -> list[int]:
+        """The likeliest labels, the answer first. None are, where there is no answer."""
+        if self.label is None:
+            return []
+        order = np.argsort(-self.probabilities, kind="stable")
+        return [self.label, *order[order != self.label][: count - 1].tolist()]
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of an answer in JSON."""
@@ -122,7 +129,7 @@ class Predictor:
     def _predictions(
         self, verdict: Verdict[NDArray[Any]], referrals: Mapping[int, Referral]
     ) -> list[Prediction]:
-        probabilities = _probabilities(verdict.logits, verdict.label >= 0)
+        probabilities = probabilities_of(verdict.logits, verdict.label)
         column: Verdict[Any] = Verdict(None, *(each.tolist() for each in verdict[1:]))
         return [
             Prediction(
@@ -141,14 +148,6 @@ class Predictor:
             )
             for row, label in enumerate(column.label)
         ]
-
-
-def _probabilities(logits: NDArray[np.float32], answered: NDArray[np.bool_]) -> NDArray[np.float32]:
-    rows = answered[:, None]
-    logits = np.where(rows, logits, 0)
-    powers = np.exp(logits - logits.max(1, keepdims=True))
-    probabilities: NDArray[np.float32] = powers * (rows / powers.sum(1, keepdims=True))
-    return probabilities
 
 
 def _is_one_source(sources: object) -> bool:

@@ -23,15 +23,18 @@ class Viewpoint(nn.Module):
     def __init__(self, given: Preprocessing, wanted: Preprocessing) -> None:
         super().__init__()
         self.size = wanted.input_shape[:2]
+        self.flips = given.bgr != wanted.bgr
+        order = slice(None, None, -1 if self.flips else 1)
         given_mean, given_std, mean, std = (
             torch.tensor(values).reshape(-1, 1, 1)
-            for values in (given.mean, given.std, wanted.mean, wanted.std)
+            for values in (given.mean[order], given.std[order], wanted.mean, wanted.std)
         )
         # Broadcasting also turns a grey picture into three channels.
         self.gain = nn.Buffer((given_std / std).expand(wanted.channels, 1, 1).contiguous())
         self.shift = nn.Buffer((given_mean - mean) / std)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.flip(1) if self.flips else inputs
         return nn.functional.interpolate(inputs * self.gain + self.shift, self.size, mode="bilinear")
 
 

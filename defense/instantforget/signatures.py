@@ -1,10 +1,10 @@
-"""Names a file's format from its first bytes, so that a refusal can say what it met."""
+"""Names a file's format from its first bytes, to pick its reader or to say what a refusal met."""
 
 import re
 
 _FORMATS = {
+    "AVIF": rb".{4}ftyp(avi|(mif1|msf1).{4}(.{4}){0,4}avi)",
     "HEIC": rb".{4}ftyp(hei|hev|mif1|msf1)",
-    "AVIF": rb".{4}ftypavi",
     "MP4 or QuickTime video": rb".{4}ftyp",
     "DICOM": rb".{128}DICM",
     "JPEG 2000": rb"\0\0\0\x0cjP|\xffO\xffQ",
@@ -31,6 +31,10 @@ SIGNATURE_BYTES = 512
 
 
 def format_of(start: bytes) -> str | None:
-    """For formats that users bring, and that are not read as images or as checkpoints."""
     start = start[:SIGNATURE_BYTES]
     return next((name for name, pattern in _FORMATS.items() if re.match(pattern, start, re.DOTALL)), None)
+
+
+def is_dicom(start: bytes) -> bool:
+    """Whatever comes first, which in some is a TIFF header."""
+    return start[128:132] == b"DICM"

@@ -12,6 +12,7 @@ import torch
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
+from instantforget.graphs.module import graph_in
 from instantforget.observer import Observer
 
 Side = Literal["input", "output"]
@@ -26,6 +27,7 @@ class Site(BaseModel, frozen=True, extra="forbid"):
     """Where a hook reads. A module's input shows the functional activation before it."""
 
     module: str
+    """Or a tensor of an ONNX graph."""
     side: Side = "output"
     call: NonNegativeInt = 0
     """Which call, for a module that runs more than once."""
@@ -106,7 +108,7 @@ class TapReadings(NamedTuple):
     features: Tensor
     """The head's input."""
     summaries: Tensor
-    """Every view's vector, end to end."""
+    """Every view's vector, end to end. With no view, the logits."""
 
 
 class TapObserver(nn.Module):
@@ -116,10 +118,11 @@ class TapObserver(nn.Module):
         super().__init__()
         self.observer = observer
         self.views = tuple(views)
+        self._has_graph = graph_in(observer.model) is not None
 
     def forward(self, inputs: Tensor) -> TapReadings:
         logits, features, summaries = self.read(inputs)
-        return TapReadings(logits, features, torch.cat(summaries, 1))
+        return TapReadings(logits, features, torch.cat(summaries or [logits], 1))
 
     def read(self, inputs: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
         caller = threading.get_ident()
@@ -137,7 +140,11 @@ class TapObserver(nn.Module):
                     summaries[view] = view.summarise(activations).float()
 
         with ExitStack() as hooks:
-            for name, side in {(view.site.module, view.site.side) for view in self.views}:
+            sites = sorted({(view.site.module, view.site.side) for view in self.views})
+            if self._has_graph and (graph := graph_in(self.observer.model)):
+                names, sites = [name for name, _ in sites], []
+                hooks.enter_context(graph.watching(names, lambda name, tensor: look(name, "output", tensor)))
+            for name, side in sites:
                 module = self.observer.model.get_submodule(name)
                 register = (
                     module.register_forward_pre_hook if side == "input" else module.register_forward_hook

@@ -1,13 +1,17 @@
 """The FastAPI application: a table of routes around one `Service`."""
 
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 
 from instantforget_service.http.direct import DirectRoutes
 from instantforget_service.http.envelope import ANSWERED_ERRORS, PREDICT, Envelope, Error, answer_error
+from instantforget_service.inference.tensors import HEADER_LENGTH
 from instantforget_service.routes import (
     audits,
     health,
@@ -37,7 +41,8 @@ def create_app(settings: Settings) -> FastAPI:
     app = _App(
         title="InstantForget",
         version=version("instantforget"),
-        lifespan=lambda _: service.running(),
+        lifespan=lambda _: _running(service),
+        root_path=settings.root_path,
         redirect_slashes=False,
         responses={"4XX": {"model": Error}, "5XX": {"model": Error}},
         # Those pages load their scripts from another host, into a page where tokens are typed.
@@ -55,4 +60,22 @@ def create_app(settings: Settings) -> FastAPI:
     ]
     app.add_middleware(DirectRoutes, routes=hot)
     app.add_middleware(Envelope, service=service)
+    if settings.allow_origin:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.allow_origin,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["X-Request-Id", "Retry-After", HEADER_LENGTH],
+        )
     return app
+
+
+@asynccontextmanager
+async def _running(service: Service) -> AsyncIterator[None]:
+    async with service.running(), AsyncExitStack() as others:
+        if service.settings.grpc_port:
+            from instantforget_service.inference.grpc_server import serving_grpc
+
+            await others.enter_async_context(serving_grpc(service))
+        yield

@@ -34,6 +34,10 @@ def replica_settings(arguments: Mapping[str, Any]) -> Settings:
     # Ray's proxy owns the port and by default listens everywhere, whatever `host` says.
     settings = Settings(**{**arguments, "host": "0.0.0.0", "workers": 1})
     check_exposure(settings)
+    if settings.grpc_port:
+        raise ConfigurationError(
+            "Ray's proxy owns the ports, so there is no gRPC: unset INSTANTFORGET_GRPC_PORT"
+        )
     if not settings.uses_redis:
         raise ConfigurationError("Ray's replicas must share their state: set INSTANTFORGET_STATE=redis://...")
     return settings

@@ -24,6 +24,7 @@ from uvicorn.supervisors import Multiprocess
 from instantforget import InstantForgetError
 from instantforget.bundle import read_manifest
 from instantforget.engines.hardware import use_threads
+from instantforget.extras import require
 from instantforget_service.app import create_app
 from instantforget_service.errors import ConfigurationError
 from instantforget_service.http.protocol import LimitedHeaders
@@ -44,6 +45,8 @@ def serve(settings: Settings) -> None:
     """Returns after SIGTERM or SIGINT, once the requests under way are answered."""
     configure_logs(settings.log_level)
     check_exposure(settings)
+    if settings.grpc_port:
+        _check_grpc(settings.host, settings.grpc_port, settings.port)
     is_chosen = "state" in settings.model_fields_set
     with nullcontext() if "://" in settings.state else occupying(Path(settings.state), may_share=is_chosen):
         if settings.workers == 1:
@@ -110,6 +113,17 @@ def check_exposure(settings: Settings) -> None:
             f"on {settings.host} any caller could name a stream that is off. Give --keys FILE (see "
             "'instantforget keys add'), or --allow-anonymous if something else controls access"
         )
+
+
+def _check_grpc(host: str, port: int, http_port: int) -> None:
+    """Before the models load. Workers share the port, and would share it with another server too."""
+    require("grpc", "--grpc-port")
+    if port == http_port:
+        raise ConfigurationError("--grpc-port must differ from --port")
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise ConfigurationError(f"cannot listen on --grpc-port {port}: {error.strerror}") from error
 
 
 def _long_lived_app(settings: Settings) -> FastAPI:

@@ -7,12 +7,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from instantforget import Prediction
 from instantforget.extras import require
 from instantforget_service.access import Access
 from instantforget_service.audits.queue import AuditQueue
-from instantforget_service.errors import ConfigurationError
+from instantforget_service.errors import ConfigurationError, Overloaded
+from instantforget_service.http.body import Budget
 from instantforget_service.metrics import Metrics
 from instantforget_service.quarantine import FlaggedInput, Quarantine
 from instantforget_service.receipts import Receipt, Receipts
@@ -40,14 +42,25 @@ class Answered:
     stream: Stream
     predictions: list[Prediction]
 
-    def shown(self) -> list[dict[str, object]]:
-        """Each prediction as this stream's callers may see it."""
+    def shown(self, top: int | None = None) -> list[dict[str, object]]:
+        """Each prediction as this stream's callers may see it, perhaps with its `top` classes."""
         hidden: dict[str, object] = {}
         if self.stream.withhold:
             hidden = dict.fromkeys(("flagged", "corrected", "reason", "score", "p_value"))
         elif not self.stream.scored:
             hidden = {"flagged": False, "reason": None, "score": None, "p_value": None}
-        return [prediction.as_dict() | hidden for prediction in self.predictions]
+        rows = [prediction.as_dict() | hidden for prediction in self.predictions]
+        for row, prediction in zip(rows, self.predictions, strict=True) if top else ():
+            # The other probabilities of a corrected answer would give it away.
+            row["top"] = None if self.stream.withhold else self._top(prediction, top or 0)
+        return rows
+
+    def _top(self, prediction: Prediction, count: int) -> list[dict[str, Any]]:
+        labels, name = prediction.top(count), self.model.bundle.class_name
+        return [
+            {"label": label, "class_name": name(label), "confidence": confidence}
+            for label, confidence in zip(labels, prediction.probabilities[labels].tolist(), strict=True)
+        ]
 
 
 class Service:
@@ -68,6 +81,8 @@ class Service:
         # Until the store answers, nobody knows which streams hide their scores from key holders.
         self._unconfigured = {True: Stream(), False: Stream(withhold=settings.keys is not None)}
         self._decoder = Decoder(settings)
+        # A compressed body is held twice for a moment, and the largest allowed must always fit.
+        self.budget = Budget(max(settings.max_buffered_bytes, 2 * settings.max_body_bytes))
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -134,6 +149,21 @@ class Service:
         if stream.scored and any(prediction.evidence for prediction in predictions):
             self._report(answered, receipt, decoded)
         return answered
+
+    def account(
+        self, facts: dict[str, str], *, route: str, status: int, code: str | None, seconds: float
+    ) -> None:
+        """A metric and a log line for each request. `status` is HTTP's, whatever carried it."""
+        self.metrics.count_request(route, status, seconds)
+        if code:
+            self.metrics.errors.labels(
+                code, "predict" if route.endswith(("/predict", "/infer")) else "other"
+            ).inc()
+        # Under overload, a line for each 429 would only add to it.
+        level = logging.INFO if code and status != Overloaded.status else logging.DEBUG
+        if log.isEnabledFor(level):
+            outcome = {"route": route, "status": status, "code": code, "seconds": round(seconds, 4)}
+            log.log(level, "Request", extra={"facts": facts | outcome})
 
     def _report(self, answered: Answered, receipt: Receipt, decoded: list[Decoded]) -> None:
         """Logs what was flagged, and keeps what was overruled too: an attack on the gate raises no flag."""

@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -20,10 +21,16 @@ class Settings(BaseSettings):
     bundles: Annotated[list[Path], NoDecode] = Field(min_length=1)
     """Each is served under its folder's name; the first answers requests that name none."""
     trust_code: bool = False
+    verify_key: Path | None = None
     engine: str = "auto"
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
+    grpc_port: int | None = Field(None, ge=1, le=65535)
+    allow_origin: Annotated[list[str], NoDecode] = []
+    """Web pages that may call the server. In a variable, with commas between."""
+    root_path: str = ""
+    """The prefix that a proxy serves it under, whether or not the proxy takes that off."""
     workers: int = Field(1, ge=1)
     threads: int | None = Field(None, ge=1)
     """For all workers together. By default, the cores that the container's quota allows."""
@@ -62,6 +69,22 @@ class Settings(BaseSettings):
     @classmethod
     def _split_like_path(cls, given: object) -> object:
         return given.split(os.pathsep) if isinstance(given, str) else given
+
+    @field_validator("allow_origin", mode="before")
+    @classmethod
+    def _as_browsers_send_them(cls, given: str | list[str]) -> list[str]:
+        origins = re.findall(r"[^,\s]+", (given if isinstance(given, str) else ",".join(given)).lower())
+        for origin in origins:
+            if not re.fullmatch(r"\*|[a-z][a-z+.-]*://[^/?#@*]+/?", origin):
+                raise ValueError(f"{origin} is not an origin, such as https://app.example.com, or *")
+        return [re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", each.rstrip("/")) for each in origins]
+
+    @field_validator("root_path")
+    @classmethod
+    def _with_one_slash(cls, given: str) -> str:
+        if not re.fullmatch(r"[\w./~-]*", given, re.ASCII) or given.strip("/").split("/")[0] in ("v1", "v2"):
+            raise ValueError("give a path such as /vision, which does not start as the server's own do")
+        return f"/{given.strip('/')}".rstrip("/")
 
     @property
     def cores(self) -> int:

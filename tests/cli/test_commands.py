@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import shutil
@@ -83,6 +84,38 @@ def test_predict_answers_the_readable_files_and_names_the_rest(run, demo, tmp_pa
 
     assert r"[red]\x1b[2J.png" in printed
     assert "broken.png: not a readable" in printed
+
+
+@pytest.mark.parametrize("name", ["answers.csv", "answers.jsonl"])
+def test_predict_streams_to_a_file_and_resumes_it(run, demo, paper_bundle, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (folder := Path("=1+1")).mkdir()
+    for place, file in enumerate(demo.clean[:40]):
+        shutil.copy(file, folder / f'{place:02} ,"\n.png')
+    (folder / "05.png").write_text("no picture")
+    predicting = "predict", demo.bundle, folder, "--out", (out := Path(name))
+
+    def rows():
+        with out.open(newline="") as file:
+            return [*(csv.DictReader(file) if name.endswith(".csv") else map(json.loads, file))]
+
+    run(*predicting, fails=True)
+    whole = rows()
+    assert "exists" in run(*predicting, fails=True)
+    assert "another bundle" in run("predict", paper_bundle, *predicting[2:], "--resume", fails=True)
+    out.write_bytes(out.read_bytes()[: out.stat().st_size // 2])
+    shutil.copy(demo.clean[0], folder / "05.png")
+    next(folder.glob("00*")).write_text("not read again")
+    run(*predicting, "--resume")
+
+    assert [bool(row["error"]) for row in whole] == [False] * 6 + [True] + [False] * 34
+    assert whole[0]["path"].startswith("'=" if name.endswith(".csv") else "=")
+    again = {row["path"]: row["label"] for row in rows()}
+    assert len(rows()) == len(again) == 41
+    assert all(again[row["path"]] == row["label"] for row in whole if not row["error"])
+    out.write_text("someone's notes")
+    assert "cannot be resumed" in run(*predicting, "--resume", fails=True)
+    assert out.read_text() == "someone's notes"
 
 
 def test_admin_commands_find_the_token_in_the_state_folder(run, serve_here, demo, tmp_path):

@@ -146,9 +146,8 @@ def test_named_taps_are_put_in_running_order_and_a_wrong_one_gets_advice():
         taps_of(Reused(), names=["stme"])
 
 
-def test_a_model_without_hidden_layers_is_refused():
-    with pytest.raises(CalibrationRefused, match="no hidden layer"):
-        taps_of(nn.Sequential(nn.Flatten(), nn.Linear(3072, 3)))
+def test_a_model_without_hidden_layers_has_no_taps():
+    assert not taps_of(nn.Sequential(nn.Flatten(), nn.Linear(3072, 3)))
 
 
 def test_summaries_against_numpy():

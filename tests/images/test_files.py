@@ -199,7 +199,7 @@ def test_the_pixel_limit_is_exact():
             RGB.prepare(source, max_pixels=24 * 32 - 1)
 
 
-@pytest.mark.parametrize("kind", ["PPM", "EPS", "ICO", "TGA"])
+@pytest.mark.parametrize("kind", ["EPS", "ICO", "TGA"])
 def test_other_decoders_are_never_tried(kind):
     with pytest.raises(InputError, match="not a readable JPEG"):
         RGB.prepare(saved(PICTURE, kind))

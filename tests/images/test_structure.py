@@ -65,11 +65,8 @@ def test_ordinary_tiles_and_data_after_a_jpeg_s_end_are_read():
 @pytest.mark.parametrize(
     ("file", "name"),
     [
-        (saved("PPM"), "PPM or PGM"),
         (saved("PDF"), "PDF"),
         (saved("JPEG2000"), "JPEG 2000"),
-        (b"\0\0\0\x18ftypheic" + bytes(50), "HEIC"),
-        (bytes(128) + b"DICM" + bytes(50), "DICOM"),
         (b"<!DOCTYPE html><title>404", "HTML"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -186,7 +186,7 @@ def test_a_whole_pickled_model_is_refused_with_the_cure(load):
 @pytest.mark.filterwarnings("ignore")
 def test_torchscript_is_refused_with_the_cure(model, tmp_path):
     torch.jit.trace(model, INPUTS).save(tmp_path / "traced.pt")
-    with pytest.raises(ModelError, match=r"TorchScript.*save_model"):
+    with pytest.raises(ModelError, match=r"TorchScript.*as --model"):
         load_classifier(f"{NETS}:Net", weights=tmp_path / "traced.pt", **PLAIN)
 
 

@@ -135,5 +135,5 @@ def test_refusals_name_the_format_and_never_advise_running_the_file(tmp_path):
             load_classifier("torchvision:resnet18", weights=tmp_path / name, **PLAIN)
         assert named in str(refusal.value).replace(name, "")
         assert "weights_only" not in str(refusal.value)
-    with pytest.raises(ModelError, match="format ONNX"):
+    with pytest.raises(ModelError, match="cut short"):
         load_classifier(str(tmp_path / "a.onnx"))

@@ -1,4 +1,8 @@
+import io
+
+import numpy as np
 import pytest
+from PIL import Image
 
 from instantforget import Bundle, Predictor
 
@@ -24,3 +28,13 @@ def triggered(demo, predictor):
     """Files on which the backdoor works, and that the defence flags and corrects."""
     pairs = zip(demo.triggered, predictor.predict(demo.triggered), strict=True)
     return [file.read_bytes() for file, p in pairs if p.original_label == 0 and p.label != 0]
+
+
+@pytest.fixture
+def files(clean, triggered):
+    return [clean[0][1], triggered[0], clean[1][1]]
+
+
+@pytest.fixture
+def pixels(files):
+    return np.stack([Image.open(io.BytesIO(file)) for file in files])

@@ -1,27 +1,14 @@
-import asyncio
 import base64
-import io
 
 import numpy as np
 import pytest
 import tritonclient.http as triton
-from PIL import Image
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from instantforget_service.keys import add_key
 from tests.serving import bearer, metric
 
 INFER = "/v2/models/bundle/infer"
-
-
-@pytest.fixture
-def files(clean, triggered):
-    return [clean[0][1], triggered[0], clean[1][1]]
-
-
-@pytest.fixture
-def pixels(files):
-    return np.stack([Image.open(io.BytesIO(file)) for file in files])
 
 
 @pytest.fixture
@@ -44,7 +31,7 @@ def test_tritonclient_reads_health_and_metadata(stock):
     assert stock.is_model_ready("bundle", "1")
     assert not stock.is_model_ready("other")
     assert not stock.is_model_ready("bundle", "2")
-    assert stock.get_server_metadata()["extensions"] == ["binary_tensor_data"]
+    assert "binary_tensor_data" in stock.get_server_metadata()["extensions"]
     assert {"name": "probabilities", "datatype": "FP32", "shape": [-1, 10]} in stock.get_model_metadata(
         "bundle"
     )["outputs"]
@@ -102,39 +89,27 @@ def test_the_stream_parameter_chooses_the_stream(server, stock, pixels):
     assert server.admin.feedback(feedback_id, clean=True, selection="random").counted == 3
 
 
-def test_kserve_s_client(server, predictor, files, pixels, monkeypatch):
-    monkeypatch.setattr("sys.argv", ["pytest"])  # kserve parses the command line as it is imported
-    import kserve
+def test_what_triton_s_tools_ask_for(server, stock, predictor, pixels):
+    expected, alone = predictor.predict(pixels), "bundle.probabilities"
+    config, metadata = stock.get_model_config(alone), stock.get_model_metadata(alone)
+    named = triton.InferInput("data_0", pixels.shape, "UINT8").set_data_from_numpy(pixels)
 
-    server.admin.set_stream("bare", "off")
+    top = stock.infer(alone, [named], outputs=[triton.InferRequestedOutput("probabilities", class_count=2)])
+    raw = {"headers": {"Inference-Header-Content-Length": "0"}}
+    bare, short = (
+        server.http.post(INFER, content=row.tobytes(), **raw) for row in (pixels[1], pixels[1, 1:])
+    )
 
-    def request(array, datatype, binary, **options):
-        tensor = kserve.InferInput("image", list(array.shape), datatype)
-        tensor.set_data_from_numpy(array, binary_data=binary)
-        return kserve.InferRequest("bundle", [tensor], **options)
-
-    async def scenario():
-        client = kserve.InferenceRESTClient(kserve.RESTConfig(protocol="v2"))
-        assert await client.is_server_live(server.url)
-        assert await client.is_server_ready(server.url)
-        assert await client.is_model_ready(server.url, "bundle")
-        requests = [
-            request(np.array(files, object), "BYTES", True),
-            request(pixels, "UINT8", False, parameters={"binary_data_output": True}),
-            request(pixels, "UINT8", True, parameters={"stream": "bare"}),
-        ]
-        replies = [await client.infer(server.url, each, model_name="bundle") for each in requests]
-        with pytest.raises(Exception, match="not a readable"):
-            await client.infer(
-                server.url, request(np.array([b"no"], object), "BYTES", True), model_name="bundle"
-            )
-        await client.close()
-        return [reply.get_output_by_name("label").as_numpy().tolist() for reply in replies]
-
-    expected = predictor.predict(files)
-    assert asyncio.run(scenario()) == [[p.label for p in expected]] * 2 + [
-        [p.original_label for p in expected]
-    ]
+    assert (config["input"][0]["format"], config["input"][0]["dims"]) == ("FORMAT_NHWC", [*pixels.shape[1:]])
+    assert (len(metadata["outputs"]), len(config["output"]), config["max_batch_size"]) == (1, 1, 256)
+    for row, answer in zip(top.as_numpy("probabilities"), expected, strict=True):
+        first, second = (text.decode().split(":") for text in row)
+        assert (float(first[0]), int(first[1])) == (pytest.approx(answer.confidence, abs=1e-4), answer.label)
+        assert int(second[1]) == answer.probabilities.argsort()[-2]
+    length = int(bare.headers["Inference-Header-Content-Length"])
+    result = stock.parse_response_body(bare.content, header_length=length)
+    assert result.as_numpy("label").tolist() == [expected[1].label]
+    assert f"{pixels[1].nbytes:,} bytes" in short.json()["error"]
 
 
 def test_a_key_s_streams_bind_here_too(serve_here, pixels, tmp_path):
@@ -152,7 +127,6 @@ def test_a_key_s_streams_bind_here_too(serve_here, pixels, tmp_path):
 def test_malformed_tensors_name_their_cause(server):
     tensor = {"name": "image", "shape": [2, 2], "datatype": "UINT8", "data": [1, 2, 3, 4]}
     cases = [
-        ({"name": "picture"}, "'image'"),
         ({"shape": [2, 3]}, "shape [2, 3]"),
         ({"shape": [-1, 2]}, "shape"),
         ({"data": [1, 2, 3, 256]}, "not UINT8"),

@@ -3,9 +3,12 @@
 import os
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from instantforget.errors import DataError
+from instantforget.images import FORMAT_NAMES
+from instantforget.signatures import SIGNATURE_BYTES, is_dicom
 from instantforget_calibration.data.listing import Listing, is_image_name, of_files
 from instantforget_calibration.data.parquet import read_parquet
 from instantforget_calibration.data.tables import TABLE_SUFFIXES, read_table
@@ -21,7 +24,8 @@ def read_folder(root: Path, class_names: Collection[str], *, ignore_labels: bool
     images: list[str] = []
     strays: list[str] = []
     for name in _walk(root, "", frozenset()):
-        (images if is_image_name(name) and not _is_hidden(name.rpartition("/")[2]) else strays).append(name)
+        is_image = not _is_hidden(name.rpartition("/")[2]) and (is_image_name(name) or _is_scan(root / name))
+        (images if is_image else strays).append(name)
     if not images:
         return _without_images(root, strays)
 
@@ -71,6 +75,15 @@ def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str
             yield from _walk(folder / name, f"{prefix}{name}/", ancestors | {real})
 
 
+def _is_scan(file: Path) -> bool:
+    """Scanners name DICOM files by a number or a UID, with no suffix. DICOMDIR is their index."""
+    if file.name.upper() == "DICOMDIR" or not file.is_file():
+        return False
+    with suppress(OSError), file.open("rb") as content:
+        return is_dicom(content.read(SIGNATURE_BYTES))
+    return False
+
+
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
 
@@ -86,4 +99,4 @@ def _without_images(root: Path, files: list[str]) -> Listing:
         return read_parquet(shards)
     lists = [name for name in files if name.lower().endswith((*TABLE_SUFFIXES, ".npz"))]
     advice = f" If {lists[0]} is the data set, give that file." if lists else ""
-    raise DataError(f"{root} holds no images (JPEG, PNG, WebP, BMP, TIFF, GIF or .npy).{advice}")
+    raise DataError(f"{root} holds no images ({FORMAT_NAMES}).{advice}")

@@ -12,7 +12,7 @@ from instantforget.images import SUFFIXES, Source
 Reader: TypeAlias = Callable[[Sequence[int]], Iterator[Source | InputError]]
 
 # Formats that we cannot decode are listed too, so that they are reported rather than passed over.
-_IMAGE_SUFFIXES = (*SUFFIXES, ".heic", ".heif", ".avif", ".jp2", ".jxl", ".dcm", ".ppm", ".pgm")
+_IMAGE_SUFFIXES = (*SUFFIXES, ".jp2", ".jxl")
 IMAGE_COLUMNS = (
     "image", "img", "images", "path", "filepath", "imagepath", "imgpath", "filename", "file", "imagefile",
     "imagename", "pixelvalues", "points", "x", "data",

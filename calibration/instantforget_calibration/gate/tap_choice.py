@@ -9,10 +9,12 @@ import numpy as np
 from torch import nn
 
 from instantforget.errors import CalibrationRefused
+from instantforget.graphs.module import graph_in
 from instantforget.images import Preprocessing
 from instantforget.models.classifier import trial_batch
 from instantforget.taps import Statistic, View
-from instantforget_calibration.gate.dataflow import Sighting, sightings
+from instantforget_calibration.gate.dataflow import Sighting
+from instantforget_calibration.gate.watching import sightings
 
 MOST_TAPS = 8
 FEWEST_BOTTLENECKS = 4
@@ -27,11 +29,14 @@ MOST_GRID_VALUES = 4096
 def choose_views(
     model: nn.Module, preprocessing: Preprocessing, taps: Sequence[str] | None = None
 ) -> tuple[View, ...]:
-    """Means at every tap, peaks in the deeper half, and the probe's grids."""
+    """Means at every tap, peaks in the deeper half, and the probe's grids. There may be no tap."""
     seen = sightings(model, trial_batch(preprocessing))
-    chosen = _named(seen, taps) if taps else _spread_along_depth(seen)
+    # The head of an ONNX graph comes after all that is seen.
+    last = max((tap.depth for tap in seen), default=0) + (graph_in(model) is not None)
+    if not (chosen := _named(seen, taps) if taps else _spread_along_depth(seen, last)):
+        return ()
     deep = [tap for tap in chosen[len(chosen) // 2 :] if tap.positions > 1]
-    depths = np.array([tap.depth for tap in chosen]) / max(1, seen[-1].depth)
+    depths = np.array([tap.depth for tap in chosen]) / max(1, last)
     middle = [chosen[place] for place in sorted({abs(depths - depth).argmin() for depth in PROBE_DEPTHS})]
 
     def view(tap: Sighting, statistic: Statistic, cells: int = 1) -> View:
@@ -47,17 +52,12 @@ def choose_views(
     )
 
 
-def _spread_along_depth(seen: Sequence[Sighting]) -> list[Sighting]:
-    last = max((tap.depth for tap in seen), default=0)
+def _spread_along_depth(seen: Sequence[Sighting], last: int) -> list[Sighting]:
     usable = [tap for tap in seen if 0 < tap.depth < last and tap.channels <= MOST_CHANNELS]
     # Bottlenecks are the outputs of whole blocks. A model with long skips or parallel streams has few.
     candidates = _one_per_depth([tap for tap in usable if tap.is_bottleneck])
     if len(candidates) < FEWEST_BOTTLENECKS:
         candidates = _one_per_depth(usable)
-    if not candidates:
-        raise CalibrationRefused(
-            "the model has no hidden layer that a hook can read; name some with --taps, or use --method paper"
-        )
     while len(candidates) > MOST_TAPS:  # Drop the tap whose neighbours are closest; the last one stays.
         depths = np.array([0, *(tap.depth for tap in candidates)])
         del candidates[(depths[2:] - depths[:-2]).argmin()]

@@ -30,6 +30,7 @@ FIT_SHARE = 0.6
 MOST_FIT_IMAGES = 2400
 COMFORTABLE_FIT_IMAGES = 500
 MOST_NAMED_CLASSES = 5
+NO_TAPS = "The model has no hidden layer that can be read, so there is no gate: the referee defends alone."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,9 +68,12 @@ class LayeredFitter:
 
         moments = Moments(features.shape[1], model.num_classes)
         moments.update(features[rows], fit.classes)
-        tensors = paper_tensors(moments, self.target) | fit_gate(fit)[0].under("gate")
+        tensors = paper_tensors(moments, self.target)
         notes = self._notes(fit)
-        if self.correction == "probe":
+        correction = "veto" if self.correction == "probe" and not fit.views else self.correction
+        if fit.views:
+            tensors |= fit_gate(fit)[0].under("gate")
+        if correction == "probe":
             tensors |= fit_probe(fit).under("probe")
         if self.correction == "reset":
             notes += check_landing(model, tensors["M_n"], self.target)
@@ -77,7 +81,7 @@ class LayeredFitter:
         referees = [default.seat(lessons)] if default else []
         referees += [seat_frozen(each, passes, lessons) for each in self.second_referees]
         method = LayeredMethod(
-            views=tuple(sample.views), correction=self.correction, beta=self.beta, target=self.target
+            views=tuple(sample.views), correction=correction, beta=self.beta, target=self.target
         )
         return Fitted(method, tensors, (*notes, *(default.notes if default else ())), referees)
 
@@ -85,6 +89,11 @@ class LayeredFitter:
         """Which images were read, what the taps showed of them, and the head's input."""
         model, labels = self.classifier, passes.images.labels
         views = choose_views(model.module, model.preprocessing, self.taps)
+        if not (views or self.teaches_referee):
+            raise CalibrationRefused(
+                "the model has no hidden layer that can be read, and no referee would see every input; "
+                "name layers with --taps, keep the default referee, or use --method paper"
+            )
         observer = TapObserver(Observer(model.module, model.head), views)
         widths = [vector.shape[1] for vector in observer.read(trial_batch(model.preprocessing))[2]]
         chosen = split(passes.usable, labels, {"examined": MOST_EXAMINED}, passes.seed)["examined"]
@@ -98,8 +107,8 @@ class LayeredFitter:
         return examined, sample, features
 
     def _notes(self, sample: Sample) -> tuple[str, ...]:
-        notes = []
-        if len(sample.labels) < COMFORTABLE_FIT_IMAGES:
+        notes = [] if sample.views else [NO_TAPS]
+        if sample.views and len(sample.labels) < COMFORTABLE_FIT_IMAGES:
             notes.append(
                 f"The gate was fitted on {len(sample.labels)} images. The FPR holds, but faint triggers are "
                 f"caught more often with {MOST_EXAMINED:,} in all."

@@ -77,4 +77,6 @@ def same_weights(first: Classifier, second: Classifier) -> bool:
         [value for name, value in each.module.named_parameters() if not name.startswith(f"{each.head}.")]
         for each in (first, second)
     )
+    if not ours:  # An ONNX graph holds its own.
+        return not theirs and first.code == second.code
     return len(ours) == len(theirs) and all(map(torch.equal, ours, theirs))

@@ -1,5 +1,6 @@
 """Commands that use a bundle without a server."""
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from instantforget_cli.options import AsJson, BundlePath, Engine, Threads, TrustCode
+from instantforget_cli.options import AsJson, BundlePath, Engine, Threads, TrustCode, VerifyKey
 from instantforget_cli.printing import MEASURES, percent, print_json, print_table, progress_bars
 from instantforget_cli.summary import print_summary
 
@@ -26,46 +27,6 @@ def inspect(
         print_json({**manifest.model_dump(mode="json"), "digest": digest})
     else:
         print_summary(bundle, manifest)
-
-
-def predict(
-    bundle: BundlePath,
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Image or .npy files, or folders.")],
-    as_json: AsJson = False,
-    trust_code: TrustCode = False,
-    engine: Engine = "eager",
-    threads: Threads = None,
-) -> None:
-    """Classify images with the defence on. Exits with 1 if any could not be read."""
-    from instantforget import Bundle, Predictor
-    from instantforget.engines.hardware import use_threads
-    from instantforget_calibration.predicting import predict_files
-
-    use_threads(threads)
-    predictor = Predictor(Bundle.load(bundle, trust_code=trust_code), engine=engine, threads=threads)
-    answers, unreadable = predict_files(predictor, paths)
-    if as_json:
-        print_json([{"path": name, **prediction.as_dict()} for name, prediction in answers])
-    elif answers:
-        rows = [
-            (
-                name,
-                p.class_name,
-                percent(p.confidence),
-                p.flagged,
-                p.corrected,
-                p.reason,
-                f"{p.score:.4g}",
-                f"{p.p_value:.4f}",
-            )
-            for name, p in answers
-        ]
-        print_table(
-            [("Path", "Class", "Confidence", "Flagged", "Corrected", "Reason", "Score", "p-value"), *rows]
-        )
-    for image in unreadable:
-        typer.echo(f"Error: {image.name}: {image.reason}", err=True)
-    raise typer.Exit(1 if unreadable else 0)
 
 
 def evaluate(
@@ -107,3 +68,41 @@ def evaluate(
             ("AUROC", "", f"{evaluation.auroc:.4f}"),
         )
     print_table([("", "Undefended", "Defended"), *rows])
+
+
+def export(
+    bundle: BundlePath,
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    trust_code: TrustCode = False,
+    verify_key: VerifyKey = None,
+) -> None:
+    """Write the whole defended model as one ONNX file, for Triton, KServe or ONNX Runtime."""
+    from instantforget import Bundle, export_onnx
+    from instantforget.exporting import OUTPUTS
+
+    if out.resolve().is_relative_to(bundle.resolve()) or out.is_dir() or not out.parent.is_dir():
+        raise typer.BadParameter("give a file in an existing folder, outside the bundle", param_hint="--out")
+    opened = Bundle.load(bundle, trust_code=trust_code, verify_key=verify_key)
+    export_onnx(opened, out)
+    steps = opened.manifest.preprocessing
+    rows = [
+        ("File", f"{out}, {out.stat().st_size / 1e6:,.1f} MB"),
+        ("Input", f"image: {steps.input_dtype.__name__}, (N, {', '.join(map(str, steps.input_shape))})"),
+        ("Outputs", ", ".join(OUTPUTS)),
+    ]
+    if steps.size:
+        rows.append(("Callers prepare", f"{'RGB' if steps.channels == 3 else 'grey'} ({steps.fitting})"))
+    print_table(rows)
+
+
+def sign(
+    bundle: BundlePath,
+    key: Annotated[
+        Path, Option(metavar="FILE", help="An EC private key. Any password is INSTANTFORGET_KEY_PASSWORD.")
+    ],
+) -> None:
+    """Sign a bundle, for serve --verify-key."""
+    from instantforget.bundle.signing import sign_bundle
+
+    digest = sign_bundle(bundle, key, os.environ.get("INSTANTFORGET_KEY_PASSWORD") or None)
+    print_table([("Signed", bundle), ("Digest", digest)])

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from instantforget_cli.options import ENGINE_HELP, filled
+from instantforget_cli.options import ENGINE_HELP, VerifyKey, filled
 
 
 def serve(
@@ -14,11 +14,18 @@ def serve(
     ] = None,
     host: Annotated[str | None, Option(help="Loopback by default. Any other address needs --keys.")] = None,
     port: Annotated[int | None, Option(help="8000 by default.")] = None,
+    grpc_port: Annotated[int | None, Option(help="Also serve the Open Inference Protocol over gRPC.")] = None,
+    allow_origin: Annotated[
+        list[str] | None,
+        Option(metavar="URL", help="A web page that may call the server. None may by default."),
+    ] = None,
+    root_path: Annotated[str | None, Option(metavar="/PREFIX", help="Where a proxy serves it.")] = None,
     state: Annotated[
         str | None, Option(metavar="DIR|URL", help="A folder, or redis:// for replicas.")
     ] = None,
     engine: Annotated[str | None, Option(help=ENGINE_HELP)] = None,
     trust_code: Annotated[bool, Option("--trust-code", help="Run the model code in the bundles.")] = False,
+    verify_key: VerifyKey = None,
     workers: Annotated[int | None, Option(help="Processes.")] = None,
     threads: Annotated[int | None, Option(help="Cores to use; all that the quota allows if unset.")] = None,
     shared_engine: Annotated[

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from instantforget.bundle.folder import read_manifest, stated_digest, writing
 from instantforget.bundle.manifest import Manifest
+from instantforget.bundle.signing import verified_copy
 from instantforget.conformal import CleanScores
 from instantforget.decision import Decider
 from instantforget.earlier.migration import upgraded_tensors
@@ -69,6 +70,7 @@ class Bundle:
         trust_code: bool = False,
         module: nn.Module | None = None,
         lazy: bool = False,
+        verify_key: Path | str | None = None,
     ) -> "Bundle":
         """Opens a bundle, offline.
 
@@ -77,8 +79,12 @@ class Bundle:
             module: The architecture, for a bundle calibrated from a Python object instead of a SPEC.
             lazy: Builds the model only when it is first needed, which a `Predictor` with a cached graph
                 spares. The folder must stay as it is until then.
+            verify_key: A public key. The bundle must be as the holder of its private key signed it.
         """
         path = Path(path)
+        if verify_key is not None:
+            with verified_copy(path, Path(verify_key)) as copy:
+                return cls.load(copy, trust_code=trust_code, module=module)
         manifest, digest = read_manifest(path)
         if lazy and module is None and not manifest.runs_user_code:
             with _reading(path, digest) as tensors:

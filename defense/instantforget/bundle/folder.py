@@ -20,6 +20,7 @@ from instantforget.errors import BundleError
 
 FORMAT_VERSION = 4
 MANIFEST = "manifest.json"
+SIGNATURE = "model.sig"
 LITTER = re.compile(r"(^|/)(\.DS_Store|Thumbs\.db|__pycache__/.*)$")
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,9 @@ def check_destination(path: Path) -> None:
         raise BundleError(f"{path} is a file; a bundle is a folder")
     document = _read_document(path) if (path / MANIFEST).exists() else {}
     owned = (
-        {MANIFEST, *document["checksums"]} if {"format_version", "checksums"} <= document.keys() else set()
+        {MANIFEST, SIGNATURE, *document["checksums"]}
+        if {"format_version", "checksums"} <= document.keys()
+        else set()
     )
     if strangers := [name for name in _file_names(path) if name not in owned and not LITTER.search(name)]:
         raise BundleError(

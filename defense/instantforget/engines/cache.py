@@ -19,7 +19,7 @@ from instantforget.errors import EngineError
 
 MOST_BYTES = 4 << 30
 # Between them, these turn a bundle into a graph.
-LIBRARIES = "torch", "torchvision", "timm", "transformers", "openvino"
+LIBRARIES = "torch", "torchvision", "timm", "transformers", "openvino", "onnx", "onnxscript"
 # Eviction removes these and nothing else, whatever folder the user names.
 PREFIX = "instantforget-graph-"
 

@@ -17,7 +17,9 @@ from instantforget.engines.cache import CacheEntry
 from instantforget.engines.eager import EagerEngine
 from instantforget.engines.hardware import best_device, usable_cores
 from instantforget.engines.probes import probe_inputs
+from instantforget.engines.tracing import to_onnx
 from instantforget.errors import EngineError
+from instantforget.graphs.module import graph_in
 from instantforget.images import Preprocessing
 
 ENGINES = ("auto", "openvino", "openvino-float32", "cuda", "eager")
@@ -114,7 +116,9 @@ class Program:
         return nn.Sequential(self.preprocessing.normalizer(), self._build()).eval()
 
     def _candidates(self, name: str, sizing: Mapping[str, Any]) -> Iterator[Candidate]:
-        if _is_cuda(name):
+        if _is_cuda(name) and graph_in(self._pipeline):
+            yield partial(_checked, lambda: self._on_onnx_runtime(cuda=True))
+        elif _is_cuda(name):
             # A model that calls .view() on its maps cannot take the faster layout.
             for layout in torch.channels_last, torch.contiguous_format:
                 yield partial(
@@ -123,6 +127,8 @@ class Program:
             yield partial(_checked, lambda: cuda.SteppingEngine(self._pipeline))
         elif name != "eager":
             yield from self._on_openvino(name, sizing)
+            if name == "auto" and graph_in(self._pipeline):
+                yield partial(_checked, lambda: self._on_onnx_runtime(threads=sizing["threads"]))
         if name in ("auto", "eager"):
             yield partial(_checked, lambda: self.eager)
 
@@ -134,7 +140,18 @@ class Program:
     def _converted(self) -> Any:
         from instantforget.engines import openvino
 
+        if graph_in(self._pipeline):
+            return openvino.from_onnx(self._in_onnx.SerializeToString())
         return openvino.convert(self._pipeline, self._example)
+
+    @cached_property
+    def _in_onnx(self) -> Any:
+        return to_onnx(self._pipeline, self._example)
+
+    def _on_onnx_runtime(self, **options: Any) -> Engine:
+        from instantforget.engines.onnx_runtime import OnnxRuntimeEngine
+
+        return OnnxRuntimeEngine(self._in_onnx, **options)
 
     def _on_openvino(self, name: str, sizing: Mapping[str, Any]) -> Iterator[Candidate]:
         from instantforget.engines import openvino

@@ -41,6 +41,10 @@ def convert(module: nn.Module, example: NDArray[Any]) -> Graph:
         return ov.convert_model(program, input=[[-1, *example.shape[1:]]])
 
 
+def from_onnx(graph: bytes) -> Graph:
+    return ov.Core().read_model(graph)
+
+
 def to_files(graph: Graph) -> dict[str, bytes]:
     """Operations and weights. There is no machine code in them, so they suit any processor."""
     with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,6 @@
 """The default gate: how ill an input fits its predicted class, layer by layer. See docs/method.md."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from instantforget.gates.evidence import Evidence, Surprise
 from instantforget.gates.measures import Instruments, Measures, Usual
@@ -30,3 +30,10 @@ class LayeredGate(Stored):
         evidence = self.evidence(self.usual(measures, predicted))
         nats: Tensor = self.surprise((evidence - self.centre) * self.class_gains.index_select(0, predicted))
         return nats
+
+
+class SilentGate(nn.Module):
+    """For a model with no layer to read, which the referee defends alone."""
+
+    def forward(self, readings: TapReadings) -> Tensor:
+        return readings.logits.sum(1) * 0

@@ -1,7 +1,9 @@
 """Pictures of more than 8 bits, whose files seldom say which value is white."""
 
+import math
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFile, TiffImagePlugin
@@ -18,6 +20,8 @@ Reopen = Callable[[], ImageFile.ImageFile]
 
 def sixteen_bits(image: Image.Image, reopen: Reopen | None) -> np.ndarray | None:
     """(H, W) or (H, W, C), if the picture is stored in 16 bits. It must not be loaded yet."""
+    if _netpbm_white(image) == WHITE_LEVELS[-1]:  # Scanners state this, however few bits they fill.
+        return _netpbm_values(image)
     if image.mode.startswith("I;16"):
         return np.asarray(image) if _tag(image, TiffImagePlugin.BITSPERSAMPLE, 16) == 16 else None
     if reopen is None or not _raw_mode(image).startswith(("RGB;16", "RGBA;16", "RGBX;16")):
@@ -39,6 +43,8 @@ def eight_bit(image: Image.Image, reopen: Reopen | None, white_level: int | None
     """Pillow's own conversion clips everything above 255 to white."""
     if (values := sixteen_bits(image, reopen)) is not None:
         pixels = from_sixteen_bits(values, white_level)
+    elif (white := _netpbm_white(image)) != 255:
+        pixels = scale_to_bytes(values := _netpbm_values(image).clip(max=white), white)
     elif image.mode.startswith(("I", "F")) or _tag(image, TiffImagePlugin.SAMPLEFORMAT, 1) == _SIGNED:
         values = np.asarray(image).view(np.int8) if image.mode == "L" else np.asarray(image)
         pixels = scale_to_bytes(values, _stated_white(image, values))
@@ -91,6 +97,28 @@ def _stated_white(image: Image.Image, values: np.ndarray) -> int:
         f"the image holds signed or 32-bit values from {values.min():g} to {values.max():g}, so its "
         "white level is unknown: save it with 8 or 16 unsigned bits, or as floats from 0 to 1"
     )
+
+
+def _netpbm_white(image: Image.Image) -> int:
+    """What a PPM or PGM that is not yet loaded states. For any other picture, 255."""
+    if image.format != "PPM" or image.mode in ("1", "F") or not (tiles := getattr(image, "tile", None)):
+        return 255
+    return int(tiles[0].args[1]) if tiles[0].codec_name != "raw" else 65_535 if image.mode == "I" else 255
+
+
+def _netpbm_values(image: Any) -> np.ndarray:
+    """As they are stored. Pillow would scale them one by one, in Python."""
+    white, (tile,), shape = (
+        _netpbm_white(image),
+        image.tile,
+        (image.height, image.width, len(image.getbands())),
+    )
+    image.fp.seek(tile.offset)
+    if tile.codec_name == "ppm_plain":
+        values = np.fromstring(image.fp.read(), np.uint16, sep=" ")
+    else:
+        values = np.frombuffer(image.fp.read(), ">u2" if white > 255 else "u1", math.prod(shape))
+    return values.astype(np.uint16).reshape(shape if shape[2] > 1 else shape[:2])
 
 
 def _tag(image: Image.Image, tag: int, default: int) -> int:

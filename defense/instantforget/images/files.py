@@ -2,23 +2,31 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
+from PIL import AvifImagePlugin, ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
 
 from instantforget.errors import InputError, InputTooLarge
+from instantforget.extras import has_extra
 from instantforget.images import depth, structure
-from instantforget.signatures import format_of
+from instantforget.signatures import format_of, is_dicom
 
 DEFAULT_MAX_PIXELS = 80_000_000
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM")
+FORMAT_NAMES = "JPEG, PNG, WebP, BMP, TIFF, GIF, AVIF, HEIC, PPM, PGM, DICOM or .npy"
+# A few bytes in these can declare a huge blank picture.
+TIGHTLY_PACKED = "WEBP", "AVIF", "HEIF"
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".npy"}
+    | {".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm", ".pnm", ".dcm", ".dicom"}
 )
 
 Spend = Callable[[int], None]
 """Told a file's pixels before they are decoded, and 0 now and then. It may raise an `InputError`."""
+
+# Files are decoded side by side, and the limit on time counts one thread's.
+AvifImagePlugin.DEFAULT_MAX_THREADS = 1
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -41,7 +49,7 @@ def decode(
     """The first frame, as a viewer would show it, in mode "L" or "RGB"."""
     with _opened(source, max_pixels, spend or _free) as (image, reopen):
         pixels = depth.eight_bit(image, reopen, white_level)
-        image.load()
+        pixels.load()
         turn = _turn(image)
         pixels = flatten(pixels, mode)
         return pixels if turn is None else pixels.transpose(turn)
@@ -49,6 +57,8 @@ def decode(
 
 def sixteen_bits(source: bytes | Image.Image) -> np.ndarray | None:
     """The stored values. A picture of any other depth is not decoded."""
+    if isinstance(source, bytes) and is_dicom(source):  # Its window says what is white.
+        return None
     with _opened(source, DEFAULT_MAX_PIXELS, _free) as (image, reopen):
         return depth.sixteen_bits(image, reopen)
 
@@ -65,6 +75,12 @@ def _opened(
         paid = 0
         if isinstance(source, Image.Image):
             image, reopen = source, None
+        elif is_dicom(source):
+            _require("dicom", "DICOM")
+            from instantforget.images.dicom import read_dicom
+
+            image, reopen = read_dicom(source, max_pixels, spend), None
+            paid = image.width * image.height
         else:
             if canvas := structure.canvas_of(source):
                 structure.check_size(*canvas, max_pixels)
@@ -73,7 +89,7 @@ def _opened(
             reopen = partial(_open, structure.vetted(source), partial(spend, 0))
             image = reopen()
         structure.check_size(*image.size, max_pixels)
-        if isinstance(source, bytes) and image.format == "WEBP":
+        if isinstance(source, bytes) and image.format in TIGHTLY_PACKED:
             structure.check_content(*image.size, len(source))
         if isinstance(image, TiffImagePlugin.TiffImageFile):
             structure.check_tiles(image, max_pixels)
@@ -86,14 +102,32 @@ def _opened(
         raise InputTooLarge(f"the image is over the limit of {limit:,} pixels") from error
     except UnidentifiedImageError as error:
         met = isinstance(source, bytes) and format_of(source)
-        cause = "not a readable JPEG, PNG, WebP, BMP, TIFF, GIF or .npy file"
+        if met in ("HEIC", "AVIF", "PPM or PGM"):
+            raise InputError(f"the {met} image is damaged or cut short") from error
+        cause = f"not a readable {FORMAT_NAMES} file"
         raise InputError(f"its format is {met}, {cause}" if met else cause) from error
     except Exception as error:  # Pillow's parsers raise almost anything on damaged files.
         raise InputError(f"the image is damaged or cut short: {error}") from error
 
 
 def _open(data: bytes, watch: Callable[[], None]) -> ImageFile.ImageFile:
-    return Image.open(structure.WatchedFile(data, watch), formats=FORMATS)
+    is_heic = data[4:8] == b"ftyp" and format_of(data) == "HEIC"
+    return Image.open(structure.WatchedFile(data, watch), formats=FORMATS + (_heic() if is_heic else ()))
+
+
+@cache
+def _heic() -> tuple[str]:
+    _require("heic", "HEIC")
+    import pillow_heif
+
+    pillow_heif.register_heif_opener(decode_threads=1, thumbnails=False, depth_images=False, aux_images=False)
+    return ("HEIF",)
+
+
+def _require(extra: str, kind: str) -> None:
+    """An `InputError`, since it is one file's fate, and a server's caller may read it."""
+    if not has_extra(extra):
+        raise InputError(f"its format is {kind}, which needs: pip install 'instantforget[{extra}]'")
 
 
 def flatten(image: Image.Image, mode: str) -> Image.Image:

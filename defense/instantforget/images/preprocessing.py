@@ -35,6 +35,8 @@ class Preprocessing(BaseModel):
     """Where an odd margin puts the crop: torchvision and timm round to nearest, transformers down."""
     interpolation: Interpolation = "bilinear"
     channels: Literal[1, 3] = 3
+    bgr: bool = False
+    """The model takes blue first, and `mean` and `std` are in its order. Prepared inputs are always RGB."""
     mean: tuple[float, ...] = (0.0,)
     """One value, or one a channel, for pixels from 0 to 1. For an array, they apply along its last axis."""
     std: tuple[PositiveFloat, ...] = (1.0,)
@@ -116,23 +118,26 @@ class Preprocessing(BaseModel):
 
     def normalizer(self) -> nn.Module:
         """Stacked prepared inputs to the model's float32 input (NCHW for images)."""
-        return Normalizer(self.mean, self.std, images=self.shape is None)
+        return Normalizer(self.mean, self.std, images=self.shape is None, bgr=self.bgr)
 
     def describe(self) -> str:
         mean, std = (",".join(f"{value:g}" for value in values) for values in (self.mean, self.std))
         if self.size is None:
             return f"array of shape {self.shape}, mean {mean}, std {std}"
+        colour = ("BGR" if self.bgr else "RGB") if self.channels == 3 else "grey"
+        colour += f", 16-bit white at {self.white_level:,}" if self.white_level else ""
+        return f"{self.size[0]}x{self.size[1]} {colour} ({self.fitting}), mean {mean}, std {std}"
+
+    @property
+    def fitting(self) -> str:
+        """How a picture is brought to size, in words."""
         if self.resize is None:
             rule = "stretched"
         elif isinstance(self.resize, int):
             rule = f"short side to {self.resize}, centre crop"
         else:
             rule = f"stretched to {self.resize[0]}x{self.resize[1]}, centre crop"
-        colour = "RGB" if self.channels == 3 else "grey"
-        colour += f", 16-bit white at {self.white_level:,}" if self.white_level else ""
-        return (
-            f"{self.size[0]}x{self.size[1]} {colour} ({rule}, {self.interpolation}), mean {mean}, std {std}"
-        )
+        return f"{rule}, {self.interpolation}"
 
     @property
     def _mode(self) -> str:
@@ -192,9 +197,9 @@ class Normalizer(nn.Module):
     mean: torch.Tensor
     std: torch.Tensor
 
-    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...], *, images: bool) -> None:
+    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...], *, images: bool, bgr: bool) -> None:
         super().__init__()
-        self.images = images
+        self.images, self.bgr = images, bgr
         shape, white = ((-1, 1, 1), 255) if images else ((-1,), 1)
         self.register_buffer("mean", torch.tensor(mean).reshape(shape) * white, persistent=False)
         self.register_buffer("std", torch.tensor(std).reshape(shape) * white, persistent=False)
@@ -204,7 +209,8 @@ class Normalizer(nn.Module):
             # Contiguous, because many models call .view() on feature maps that inherit this layout.
             # A copy, because with one channel .contiguous() would leave the strides as they are.
             inputs = inputs.permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format)
-        return (inputs.float() - self.mean) / self.std
+        pixels = inputs.float()
+        return ((pixels.flip(1) if self.bgr else pixels) - self.mean) / self.std
 
 
 def _content(source: Source) -> bytes | Image.Image | np.ndarray:

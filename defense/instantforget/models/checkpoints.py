@@ -116,10 +116,6 @@ def read_mapping(path: Path) -> Mapping[Any, Any]:
         with path.open("rb") as file:
             start = file.read(SIGNATURE_BYTES)
     except OSError as error:
-        if (path / "saved_model.pb").exists():
-            raise ModelError(
-                f"{path} is a TensorFlow SavedModel. Give the model's PyTorch weights."
-            ) from None
         raise ModelError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
     if start.startswith(b"version https://git-lfs"):
         raise ModelError(f"{path} is a Git LFS pointer, not the weights. Fetch them with `git lfs pull`.")
@@ -134,8 +130,6 @@ def read_mapping(path: Path) -> Mapping[Any, Any]:
     except ModelError:
         raise
     except Exception as error:
-        if "TorchScript" in str(error):
-            raise ModelError(f"{path} is a TorchScript program, which can run code. {_CONVERT}") from None
         cause = "" if "weights_only" in str(error) else f": {error}"
         raise ModelError(
             f"{path} is cut short, or is not a safetensors or PyTorch checkpoint{cause}"

@@ -22,7 +22,7 @@ class Classifier:
     num_classes: int
     recipe: ModelRecipe | None = None
     code: bytes | None = field(default=None, repr=False)
-    """The user's model file, as it was when it ran."""
+    """The user's model file, as it was when it ran, or the ONNX graph."""
 
     def class_name(self, label: int) -> str:
         return class_name(self.class_names, label)
@@ -54,7 +54,7 @@ def assemble(
     return Classifier(module, head, preprocessing, names, num_classes, recipe, code)
 
 
-def trial_batch(preprocessing: Preprocessing) -> torch.Tensor:
-    noise = torch.rand(2, *preprocessing.input_shape, generator=torch.Generator().manual_seed(0))
+def trial_batch(preprocessing: Preprocessing, rows: int = 2) -> torch.Tensor:
+    noise = torch.rand(rows, *preprocessing.input_shape, generator=torch.Generator().manual_seed(0))
     inputs: torch.Tensor = preprocessing.normalizer()(noise if preprocessing.shape else noise * 255)
     return inputs

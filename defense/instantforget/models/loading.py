@@ -7,19 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from pydantic import ValidationError
 from torch import nn
 
-from instantforget.errors import InvalidOption, ModelError
-from instantforget.images import Preprocessing
+from instantforget.errors import ModelError
 from instantforget.models import huggingface, user_code
 from instantforget.models.architectures import build_fitted
 from instantforget.models.checkpoints import Checkpoint, read_checkpoint
 from instantforget.models.classifier import Classifier, assemble, trial_batch
+from instantforget.models.exported import exported_kind, load_exported
 from instantforget.models.heads import unwrapped
+from instantforget.models.inputs import settle_preprocessing
 from instantforget.models.published import Published, from_timm, from_torchvision
-from instantforget.models.recipe import parse_spec
+from instantforget.models.recipe import ModelRecipe, parse_spec
 from instantforget.models.recognition import recognize, stated_by
 from instantforget.models.soundness import check_soundness
 from instantforget.models.weights import check_values, load_state, select_state
@@ -30,7 +29,7 @@ _TIMM_HUB = ("timm:hf-hub:", "timm:hf_hub:", "timm:local-dir:")
 
 
 def load_classifier(
-    model: str | nn.Module,
+    model: str | Path | nn.Module,
     *,
     weights: Path | str | None = None,
     weights_key: str | None = None,
@@ -41,26 +40,60 @@ def load_classifier(
     interpolation: str | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
+    pixel_range: int | None = None,
+    bgr: bool = False,
     white_level: int | None = None,
     shape: Sequence[int] | None = None,
     class_names: Sequence[str] | None = None,
+    trust_code: bool = False,
 ) -> Classifier:
     """Build the model, load its weights without running anything in them, and find its head.
 
     Args:
-        model: A SPEC, or a module, which is copied and left as it was.
+        model: A SPEC, an exported file, or a module, which is copied and left as it was.
         weights: A checkpoint. Without one, a library's published weights are downloaded.
         weights_key: The entry or prefix to read, in a checkpoint that holds several models.
         arguments: Keywords for the model's constructor.
-        head: The dotted name of the final layer, where it is not the obvious one.
+        head: The dotted name of the final layer, or an ONNX output, where it is not the obvious one.
         size: The input's side, or height and width. Like `mean` and `std`, it overrides the model's own
             configuration, and is required where there is none.
         resize: The short side to scale to before a centre crop to `size`. Unset, images are stretched.
+        pixel_range: 255 if `mean` and `std` are for pixels from 0 to 255.
+        bgr: The model takes blue first. `mean` and `std` are then in that order too.
         white_level: The value that is white in 16-bit images. Unset, calibration learns it.
         shape: The shape of one input, for a model of arrays that are not images.
+        trust_code: Allows a .pt2 or TorchScript file, whose loading can run code.
     """
     _check_distinct(class_names or ())
-    checkpoint = None if weights is None else read_checkpoint(Path(weights).expanduser())
+    flags = {
+        "size": size,
+        "resize": resize,
+        "interpolation": interpolation,
+        "mean": mean,
+        "std": std,
+        "pixel_range": pixel_range,
+        "bgr": bgr or None,
+        "white_level": white_level,
+        "shape": shape,
+    }
+    given = {key: value for key, value in flags.items() if value is not None}
+    if not isinstance(model, nn.Module) and (kind := exported_kind(path := Path(model).expanduser())):
+        if weights or weights_key or arguments:
+            raise ModelError(f"{model} is a whole model, so --weights and --model-arg cannot go with it.")
+        graph, preprocessing = load_exported(path, kind, given, output=head, trust_code=trust_code)
+        source, content = ModelRecipe(source="onnx", name=path.name), graph.graph.content
+        classifier = assemble(
+            graph,
+            head=None,
+            preprocessing=preprocessing,
+            class_names=class_names,
+            recipe=source,
+            code=content,
+        )
+        check_soundness(classifier)
+        return classifier
+
+    checkpoint = None if weights is None else _checkpoint(Path(weights).expanduser())
     code = None
     if isinstance(model, nn.Module):
         if arguments:
@@ -68,7 +101,7 @@ def load_classifier(
         module, recipe = _copy(model, checkpoint, weights_key), None
         stated, stated_names = stated_by(module)
     else:
-        published, code = _look_up(model, arguments or {}, download=checkpoint is None)
+        published, code = _look_up(str(model), arguments or {}, download=checkpoint is None)
         if (checkpoint := checkpoint or published.checkpoint) is None:
             raise ModelError(f"{model} is only an architecture. Give its checkpoint with --weights.")
         module, recipe = build_fitted(published.recipe, checkpoint, code=code, key=weights_key)
@@ -76,18 +109,7 @@ def load_classifier(
     if checkpoint and checkpoint.size:
         stated.setdefault("size", checkpoint.size)
 
-    given = {
-        "size": size,
-        "resize": resize,
-        "interpolation": interpolation,
-        "mean": mean,
-        "std": std,
-        "white_level": white_level,
-        "shape": shape,
-    }
-    preprocessing = _preprocessing(
-        module, stated, {key: value for key, value in given.items() if value is not None}
-    )
+    preprocessing = settle_preprocessing(stated, given, module)
     classifier = assemble(
         module, head=head, preprocessing=preprocessing, class_names=class_names, recipe=recipe, code=code
     )
@@ -104,6 +126,14 @@ def _check_distinct(names: Sequence[str]) -> None:
     excused = _IMAGENET_HOMONYMS if len(names) == 1000 else ()
     if repeated := [name for name, count in Counter(names).items() if count > 1 and name not in excused]:
         raise ModelError(f"The class name {repeated[0]!r} is given twice. Give each class a name of its own.")
+
+
+def _checkpoint(path: Path) -> Checkpoint:
+    if kind := exported_kind(path):
+        raise ModelError(
+            f"{path} is a whole model in the format {kind}. Give it as --model, with no --weights."
+        )
+    return read_checkpoint(path)
 
 
 def _look_up(spec: str, arguments: Mapping[str, Any], *, download: bool) -> tuple[Published, bytes | None]:
@@ -133,48 +163,3 @@ def _copy(model: nn.Module, checkpoint: Checkpoint | None, key: str | None) -> n
     else:
         load_state(module, select_state(checkpoint, module.state_dict(), key), checkpoint.name)
     return module
-
-
-def _preprocessing(module: nn.Module, stated: dict[str, Any], given: dict[str, Any]) -> Preprocessing:
-    for key in given.keys() & {"mean", "std", "shape", "size", "resize"}:
-        values = np.ravel(given[key]).tolist()
-        if len(values) == 1 and key in ("size", "resize"):
-            values = values * 2 if key == "size" else values[0]
-        given[key] = values
-    if "shape" in given:
-        fields = given
-    else:
-        if "size" in given and given["size"] != list(stated.get("size", ())):
-            stated.pop("resize", None)  # It belongs to the stated size.
-        fields = {**stated, **given}
-        if missing := [f"--{key}" for key in ("size", "mean", "std") if key not in fields]:
-            raise ModelError(
-                f"Nothing states how this model's inputs were prepared. Give {', '.join(missing)} as in "
-                "training, for pixels from 0 to 1 (--mean 0 --std 1 if they were not normalised), or "
-                "--shape for arrays that are not images."
-            )
-        if max(map(abs, fields["mean"]), default=0) > 1 and min(fields["std"], default=0) > 1:
-            raise ModelError("--mean and --std are for pixels from 0 to 1: divide yours by 255.")
-        if "resize" in given and np.less(given["resize"], fields["size"]).any():
-            raise ModelError(
-                f"Bad preprocessing: --resize {given['resize']} is smaller than the crop {fields['size']}."
-            )
-        fields["channels"] = _channels(module, fields)
-    try:
-        return Preprocessing(**fields)
-    except ValidationError as error:
-        fault = InvalidOption.first_of(error.errors())
-        raise ModelError(
-            f"Bad preprocessing: {': '.join(filter(None, (fault.flag, fault.cause)))}."
-        ) from error
-
-
-def _channels(module: nn.Module, fields: Mapping[str, Any]) -> int:
-    stem = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d | nn.Linear)), None)
-    if max(len(fields["mean"]), len(fields["std"])) == 3 and not (
-        isinstance(stem, nn.Conv2d) and stem.in_channels == 1
-    ):
-        return 3
-    if isinstance(stem, nn.Conv2d):
-        return 1 if stem.in_channels == 1 else 3
-    return 1 if isinstance(stem, nn.Linear) and stem.in_features == np.prod(fields["size"]) else 3

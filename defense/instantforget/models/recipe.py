@@ -23,9 +23,9 @@ _WORDS = {"true": True, "false": False, "none": None, "null": None}
 class ModelRecipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    source: Literal["builtin", "torchvision", "timm", "hf", "file", "module"]
+    source: Literal["builtin", "torchvision", "timm", "hf", "file", "module", "onnx"]
     name: str
-    """The library's name for the model, or the class or function in the user's code."""
+    """The library's name for the model, the class or function in the user's code, or the exported file."""
     location: str = ""
     """The user's file or module."""
     arguments: dict[str, JsonValue] = {}
@@ -33,6 +33,8 @@ class ModelRecipe(BaseModel):
 
     @property
     def spec(self) -> str:
+        if self.source == "onnx":
+            return self.name
         return f"{self.location if self.runs_user_code else self.source}:{self.name}"
 
     @property
@@ -57,6 +59,8 @@ def parse_spec(spec: str) -> ModelRecipe:
         return ModelRecipe(
             source="file" if location.endswith(".py") else "module", name=name, location=location
         )
+    if spec.lower().endswith((".onnx", ".pt2")) and not Path(spec).exists():
+        raise ModelError(f"The model {spec} does not exist.")
     met = None
     with suppress(OSError, ValueError), Path(spec).open("rb") as file:
         met = format_of(file.read(SIGNATURE_BYTES))
@@ -65,7 +69,7 @@ def parse_spec(spec: str) -> ModelRecipe:
         f"{spec!r} is {described}not a model SPEC. Name the architecture as "
         "torchvision:resnet18, "
         "timm:resnet18.a1_in1k, hf:microsoft/resnet-50, builtin:cifar-resnet18, file.py:Name or "
-        "module:Name, and give a checkpoint with --weights."
+        "module:Name, and give a checkpoint with --weights. Or give an ONNX, .pt2 or TorchScript file."
     )
 
 

@@ -10,6 +10,8 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from instantforget.errors import BundleError, ModelError
+from instantforget.extras import require
+from instantforget.graphs.module import OnnxModel, graph_in
 from instantforget.images import Preprocessing
 from instantforget.models import architectures, huggingface
 from instantforget.models.checkpoints import Checkpoint
@@ -20,16 +22,27 @@ from instantforget.models.weights import load_state
 
 WEIGHTS_FILE = "model.safetensors"
 CODE_FILE = "model.py"
+GRAPH_FILE = "model.onnx"
 
 
 def store_classifier(classifier: Classifier, folder: Path) -> None:
-    """Write the weights and, for a model that is the user's own file, that file."""
+    """Write the weights and, for a model that is the user's own file or a graph, that file."""
     state = unwrapped(classifier.module).state_dict()
     # Copies, because safetensors refuses tensors that share memory, as tied weights do.
     tensors = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
     save_file(tensors, folder / WEIGHTS_FILE)
     if classifier.code is not None:
-        (folder / CODE_FILE).write_bytes(classifier.code)
+        (folder / (GRAPH_FILE if graph_in(classifier.module) else CODE_FILE)).write_bytes(classifier.code)
+
+
+def holds_weights_of(folder: Path, classifier: Classifier) -> bool:
+    try:
+        stored, state = load_file(folder / WEIGHTS_FILE), unwrapped(classifier.module).state_dict()
+        if (graph := graph_in(classifier.module)) and graph.content != (folder / GRAPH_FILE).read_bytes():
+            return False
+    except (OSError, SafetensorError):
+        return False
+    return stored.keys() == state.keys() and all(torch.equal(stored[name], state[name]) for name in state)
 
 
 def restore_classifier(
@@ -53,7 +66,11 @@ def restore_classifier(
         # Cloned, so that the served weights do not follow later changes to the mapped file.
         state = {name: tensor.clone() for name, tensor in load_file(folder / WEIGHTS_FILE).items()}
         code = (folder / CODE_FILE).read_bytes() if recipe and recipe.source == "file" else None
-        if module is None and recipe is not None and recipe.source == "hf":
+        if recipe is not None and recipe.source == "onnx":
+            require("onnx", "This bundle")
+            code = (folder / GRAPH_FILE).read_bytes()
+            module = OnnxModel(code, state["head.weight"], state["head.bias"])
+        elif module is None and recipe is not None and recipe.source == "hf":
             module = huggingface.build_fitted(recipe, Checkpoint.of(state, WEIGHTS_FILE))
         else:
             module = _architecture(recipe, code) if module is None else copy.deepcopy(module).float()
@@ -66,7 +83,7 @@ def restore_classifier(
             recipe=recipe,
             code=code,
         )
-    except (ModelError, OSError, SafetensorError) as error:
+    except (KeyError, ModelError, OSError, SafetensorError) as error:
         raise BundleError(f"Cannot restore the model in {folder}: {error}") from error
 
 

@@ -96,6 +96,7 @@ class AuditQueue:
             bundle=bundle,
             data=self._data,
             trust_code=self._settings.trust_code,
+            verify_key=self._settings.verify_key,
             engine=self._settings.engine,
         )
         with job.log.open("wb") as output:

@@ -17,6 +17,7 @@ class Task(BaseModel):
     bundle: Path
     data: Path
     trust_code: bool
+    verify_key: Path | None
     engine: str
 
 
@@ -29,7 +30,7 @@ def run(task: Task) -> None:
     job = Job(task.job)
     order = job.order()
     try:
-        bundle = Bundle.load(task.bundle, trust_code=task.trust_code)
+        bundle = Bundle.load(task.bundle, trust_code=task.trust_code, verify_key=task.verify_key)
         if bundle.digest != order.digest:
             raise BadRequest("the bundle on disk is not the one that was being served; reload, and ask again")
         request = confine(AuditRequest(**order.request), task.data)

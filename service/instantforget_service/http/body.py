@@ -3,7 +3,8 @@
 import asyncio
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from starlette.types import Message, Receive
 
@@ -23,6 +24,7 @@ GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 SMALL_BODY_BYTES = 64 << 10
 # An upload that has taken this long gives way to a smaller one, when there is no room for both.
 PATIENCE_SECONDS = 1
+TOO_MANY_UPLOADS = "the server is holding too many uploads; try again shortly"
 
 
 class Budget:
@@ -33,7 +35,24 @@ class Budget:
         self.arriving: dict[BodyReader, float] = {}
         """Since when, the oldest first."""
 
-    def make_room(self, size: int, *, for_body_of: int) -> None:
+    @contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        """For a body that arrived whole."""
+        size *= size > SMALL_BODY_BYTES
+        self.take(size, for_body_of=size)
+        try:
+            yield
+        finally:
+            self.free += size
+
+    def take(self, size: int, *, for_body_of: int) -> None:
+        if size > self.free:
+            self._make_room(size, for_body_of)
+        if size > self.free:
+            raise Overloaded(TOO_MANY_UPLOADS)
+        self.free -= size
+
+    def _make_room(self, size: int, for_body_of: int) -> None:
         for reader, since in list(self.arriving.items()):
             if self.free >= size or time.monotonic() - since < PATIENCE_SECONDS:
                 return
@@ -120,9 +139,7 @@ class BodyReader:
         self._size += size
         if self._size <= SMALL_BODY_BYTES:
             return
-        if (more := self._size - self.held) > self._budget.free:
-            self._budget.make_room(more, for_body_of=self._size)
-        if more > self._budget.free or self._gave_way:
-            raise Overloaded("the server is holding too many uploads; try again shortly")
-        self._budget.free -= more
-        self.held += more
+        if self._gave_way:
+            raise Overloaded(TOO_MANY_UPLOADS)
+        self._budget.take(self._size - self.held, for_body_of=self._size)
+        self.held = self._size

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from instantforget.errors import InvalidOption
 from instantforget_service.errors import ApiError, BadRequest, InternalError, Overloaded, Unavailable
-from instantforget_service.http.body import SMALL_BODY_BYTES, BodyReader, Budget
+from instantforget_service.http.body import SMALL_BODY_BYTES, BodyReader
 from instantforget_service.names import NAME_PATTERN, NAME_RULE
 from instantforget_service.service import Service
 from instantforget_service.serving.model import QUEUE_FULL
@@ -37,11 +37,8 @@ class Error(BaseModel, use_attribute_docstrings=True):
 class Envelope:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
-        self._settings = settings = service.settings
-        self._metrics = service.metrics
-        self._models = service.models
-        # A compressed body is held twice for a moment, and the largest allowed must always fit.
-        self._budget = Budget(max(settings.max_buffered_bytes, 2 * settings.max_body_bytes))
+        self._service = service
+        self._settings = service.settings
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -59,7 +56,8 @@ class Envelope:
                 self._account(scope, status, time.perf_counter() - started)
             await send(message)
 
-        if scope["path"] == PREDICT and all(model.full for model in self._models):
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        if path == PREDICT and all(model.full for model in self._service.models):
             # Ahead of routing, which would double the cost of each refusal when there are the most of them.
             scope["endpoint"] = self
             return await _response(scope, Overloaded(QUEUE_FULL))(scope, receive, send_with_id)
@@ -68,7 +66,7 @@ class Envelope:
         scope["header_values"] = {
             name.decode("latin-1"): value.decode("latin-1") for name, value in reversed(scope["headers"])
         }
-        takes_images = IMAGE_ROUTES.fullmatch(scope["path"].removeprefix(scope.get("root_path", "")))
+        takes_images = IMAGE_ROUTES.fullmatch(path)
         # Other routes parse on the event loop, some before they know the caller.
         limit = self._settings.max_body_bytes if takes_images else SMALL_BODY_BYTES
         body = BodyReader(
@@ -76,7 +74,7 @@ class Envelope:
             scope["header_values"],
             limit=limit,
             timeout=self._settings.body_timeout,
-            budget=self._budget,
+            budget=self._service.budget,
         )
         try:
             await self._app(scope, body, send_with_id)
@@ -92,15 +90,10 @@ class Envelope:
         # A template, or a fixed path that matched: never one that a caller made up.
         fixed_path = scope["path"] if "endpoint" in scope else "other"
         route = scope["route"].path if "route" in scope else fixed_path
-        self._metrics.count_request(route, status, seconds)
-        if code := scope.get("error_code"):
-            self._metrics.errors.labels(code, "predict" if IMAGE_ROUTES.fullmatch(route) else "other").inc()
-        # Under overload, a line for each 429 would only add to it.
-        level = logging.INFO if code and status != HTTPStatus.TOO_MANY_REQUESTS else logging.DEBUG
-        if log.isEnabledFor(level):
-            facts = {"request_id": scope["request_id"], "method": scope["method"], "route": route}
-            outcome = {"status": status, "code": code, "seconds": round(seconds, 4)}
-            log.log(level, "Request", extra={"facts": facts | outcome})
+        facts = {"request_id": scope["request_id"], "method": scope["method"]}
+        self._service.account(
+            facts, route=route, status=status, code=scope.get("error_code"), seconds=seconds
+        )
 
 
 async def answer_error(request: Request, error: Exception) -> Response:

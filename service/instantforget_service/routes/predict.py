@@ -24,6 +24,15 @@ from instantforget_service.serving.decoders import LIGHT_BYTES
 router = APIRouter(tags=["predict"])
 
 
+MOST_TOP = 100
+
+
+class Candidate(BaseModel):
+    label: int
+    class_name: str
+    confidence: float
+
+
 class Prediction(BaseModel, use_attribute_docstrings=True):
     label: int | None
     """Null if the stream abstained, or the input could not be scored."""
@@ -37,6 +46,8 @@ class Prediction(BaseModel, use_attribute_docstrings=True):
     """Why the input was flagged, corrected or left without an answer."""
     score: float | None
     p_value: float | None
+    top: list[Candidate] | None = None
+    """With `?top=K`, the likeliest classes. Null on a stream that withholds."""
 
 
 class Answer(BaseModel):
@@ -51,6 +62,7 @@ DESCRIPTION = {
     "parameters": [
         {"name": "stream", "in": "query", "schema": {"type": "string", "pattern": NAME_PATTERN}},
         {"name": "model", "in": "query", "schema": {"type": "string"}},
+        {"name": "top", "in": "query", "schema": {"type": "integer", "minimum": 1, "maximum": MOST_TOP}},
     ],
     "security": [{}, {"HTTPBearer": []}],
     "requestBody": {
@@ -72,8 +84,9 @@ async def predict(request: Request) -> Response:
     service = service_of(request)
     query = dict(request.query_params) if request.scope["query_string"] else {}
     stream = caller_of(request).stream(query.get("stream"))
-    if query.keys() - {"stream", "model"}:
-        raise BadRequest("the only query parameters are stream and model")
+    if query.keys() - {"stream", "model", "top"}:
+        raise BadRequest("the only query parameters are stream, model and top")
+    top = _count(query["top"]) if "top" in query else None
     service.models.get(query.get("model")).check_room()
     body = await body_of(request)
     uploads = uploads_in(body, header(request, "content-type") or "", service.settings.max_images)
@@ -84,8 +97,14 @@ async def predict(request: Request) -> Response:
         request_id=request.scope["request_id"],
         departure=partial(departure_of, request),
     )
-    answer = {"id": answered.id, "model": answered.model.name, "predictions": answered.shown()}
+    answer = {"id": answered.id, "model": answered.model.name, "predictions": answered.shown(top)}
     return Response(orjson.dumps(answer), media_type="application/json")
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MOST_TOP):
+        raise BadRequest(f"top is a number of classes from 1 to {MOST_TOP}")
+    return int(text)
 
 
 @router.post("/v1/feedback")

@@ -18,11 +18,11 @@ from typing import Any
 
 import numpy as np
 
-from instantforget import Bundle, Prediction, Predictor
+from instantforget import Prediction, Predictor
 from instantforget.errors import BundleError, EngineError
 from instantforget_service.logs import configure_logs
 from instantforget_service.serving.batcher import Batcher
-from instantforget_service.serving.model import local_predictor
+from instantforget_service.serving.model import local_predictor, open_bundle
 from instantforget_service.serving.pool import return_memory
 from instantforget_service.serving.remote import ENGINE_SOCKET, RemoteEngine
 from instantforget_service.serving.threads import deferential_threads
@@ -147,7 +147,7 @@ class _Host:
 
     def _model(self, path: Path, digest: str) -> _SharedModel:
         if (model := self._models.get(digest)) is None:
-            bundle = Bundle.load(path, trust_code=self._settings.trust_code, lazy=True)
+            bundle = open_bundle(path, self._settings)
             if bundle.digest != digest:
                 raise BundleError(f"{path} no longer holds the bundle that is being served; reload the model")
             model = _SharedModel(local_predictor(bundle, self._settings), self._settings.max_batch)

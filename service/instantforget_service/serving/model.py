@@ -162,6 +162,10 @@ class ServedModel:
                 await asyncio.sleep(RECOVERY_PAUSE_SECONDS)
 
 
+def open_bundle(path: Path, settings: Settings) -> Bundle:
+    return Bundle.load(path, trust_code=settings.trust_code, verify_key=settings.verify_key, lazy=True)
+
+
 def local_predictor(bundle: Bundle, settings: Settings) -> Predictor:
     return Predictor(
         bundle, engine=settings.engine, threads=settings.cores, lanes=MOST_LANES, cache=default_cache()

@@ -11,7 +11,7 @@ from instantforget import Bundle
 from instantforget.errors import BundleError
 from instantforget_service.errors import ConfigurationError, Conflict, NotFound
 from instantforget_service.metrics import Metrics
-from instantforget_service.serving.model import ServedModel
+from instantforget_service.serving.model import ServedModel, open_bundle
 from instantforget_service.serving.threads import deferential_threads, trim_heap
 from instantforget_service.settings import Settings
 from instantforget_service.state.changes import SharedState
@@ -97,7 +97,7 @@ class ModelPool:
         return None
 
     def _open(self, name: str) -> Bundle:
-        return Bundle.load(self.paths[name], trust_code=self._settings.trust_code, lazy=True)
+        return open_bundle(self.paths[name], self._settings)
 
     def _serve(self, name: str, bundle: Bundle) -> ServedModel:
         model = ServedModel(

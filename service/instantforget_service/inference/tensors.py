@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ import orjson
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError
 
+from instantforget.images import Preprocessing
 from instantforget_service.errors import BadRequest, TooLarge
 from instantforget_service.http.envelope import invalid
 from instantforget_service.http.formats import from_base64
@@ -31,7 +32,7 @@ Parameters = dict[str, str | bool | int | float]
 
 
 class InputTensor(BaseModel):
-    name: Literal["image"]
+    name: str = Field(examples=["image"], description="Any will do.")
     shape: list[Annotated[int, Field(gt=0, lt=2**31)]] = Field(min_length=1, max_length=8)
     datatype: str = Field(examples=["BYTES", "UINT8", "FP32"])
     parameters: Parameters | None = None
@@ -42,6 +43,12 @@ class RequestedOutput(BaseModel):
     name: Literal["label", "flagged", "score", "p_value", "probabilities", "corrected", "reason"]
     parameters: Parameters | None = None
 
+    @property
+    def classes(self) -> int:
+        """How many Triton's classification extension asks for; negative if that is no count."""
+        asked = (self.parameters or {}).get("classification", 0)
+        return asked if type(asked) is int else -1
+
 
 class InferenceRequest(BaseModel):
     id: str | None = None
@@ -51,15 +58,40 @@ class InferenceRequest(BaseModel):
 
 
 def read_request(
-    body: bytes, header_length: str | None, max_images: int
+    body: bytes, header_length: str | None, preprocessing: Preprocessing, max_images: int
 ) -> tuple[InferenceRequest, list[Upload]]:
-    request, raw = _parse(body, header_length)
+    """From an HTTP body."""
+    document, raw = _bare(body, preprocessing) if header_length == "0" else _parse(body, header_length)
+    return checked(document, raw, max_images)
+
+
+def checked(document: Any, raw: memoryview, max_images: int) -> tuple[InferenceRequest, list[Upload]]:
+    try:
+        request = InferenceRequest.model_validate(document)
+    except ValidationError as error:
+        raise invalid(error) from None
+    for output in request.outputs or ():
+        if output.classes != 0 and (output.name != "probabilities" or output.classes < 0):
+            raise BadRequest("classification is a number of classes, for the output probabilities")
     uploads = list(_uploads_in(request.inputs[0], raw, max_images))
     request.inputs[0].data = None  # so that the parsed values do not wait in the queue too
     return request, uploads
 
 
-def _parse(body: bytes, header_length: str | None) -> tuple[InferenceRequest, memoryview]:
+def _bare(body: bytes, preprocessing: Preprocessing) -> tuple[Any, memoryview]:
+    """Triton's raw binary request: one input as the metadata describes it, and no JSON."""
+    dtype, shape = np.dtype(preprocessing.input_dtype), preprocessing.input_shape
+    if len(body) != (size := math.prod(shape) * dtype.itemsize):
+        raise BadRequest(
+            f"a raw request is the {size:,} bytes of one {DATATYPES[dtype]} tensor of shape {list(shape)}, "
+            f"and this has {len(body):,}; send a file as BYTES, or to /v1/predict"
+        )
+    tensor = {"name": "image", "shape": [1, *shape], "datatype": DATATYPES[dtype]}
+    inputs = [tensor | {"parameters": {"binary_data_size": size}}]
+    return {"inputs": inputs, "parameters": {"binary_data_output": True}}, memoryview(body)
+
+
+def _parse(body: bytes, header_length: str | None) -> tuple[Any, memoryview]:
     """The JSON part, and the raw tensor that follows it."""
     try:
         length = len(body) if header_length is None else int(header_length)
@@ -70,14 +102,9 @@ def _parse(body: bytes, header_length: str | None) -> tuple[InferenceRequest, me
     if body.count(b",", 0, length) + body.count(b"[", 0, length) > MOST_JSON_VALUES:
         raise TooLarge(f"JSON may hold at most {MOST_JSON_VALUES:,} values; send the tensor as binary data")
     try:
-        request = InferenceRequest.model_validate(orjson.loads(memoryview(body)[:length]))
+        return orjson.loads(memoryview(body)[:length]), memoryview(body)[length:]
     except orjson.JSONDecodeError as error:
         raise BadRequest(f"the request is not JSON: {error}") from None
-    except ValidationError as error:
-        raise invalid(error) from None
-    if any("classification" in (output.parameters or ()) for output in request.outputs or ()):
-        raise BadRequest("the classification extension is not supported; ask for label or probabilities")
-    return request, memoryview(body)[length:]
 
 
 def _uploads_in(tensor: InputTensor, raw: memoryview, max_images: int) -> Iterator[Upload]:
@@ -142,20 +169,23 @@ def render_response(
     all_binary = (request.parameters or {}).get("binary_data_output", False)
     asked: dict[str, Parameters] = {output.name: output.parameters or {} for output in request.outputs or ()}
     outputs, raw = [], []
-    for name in asked or arrays:
-        array = arrays[name]
+    for name, array in arrays.items():
         output: dict[str, Any] = {"name": name, "shape": array.shape, "datatype": DATATYPES[array.dtype]}
         if asked.get(name, {}).get("binary_data", all_binary):
-            raw.append(_as_binary(array))
+            raw.append(as_binary(array))
             output["parameters"] = {"binary_data_size": len(raw[-1])}
         else:
-            output["data"] = array.tolist() if array.dtype == object else array.ravel()
+            output["data"] = array.ravel().tolist() if array.dtype == object else array.ravel()
         outputs.append(output)
     header = orjson.dumps({**fields, "outputs": outputs}, option=orjson.OPT_SERIALIZE_NUMPY)
     return b"".join([header, *raw]), len(header) if raw else None
 
 
-def _as_binary(array: NDArray[Any]) -> bytes:
+def as_binary(array: NDArray[Any]) -> bytes:
     if array.dtype != object:
         return array.tobytes()
-    return b"".join(struct.pack("<I", len(text)) + text for text in map(str.encode, array))
+    return with_lengths(text.encode(errors="replace") for text in array.flat)
+
+
+def with_lengths(items: Iterable[bytes]) -> bytes:
+    return b"".join(struct.pack("<I", len(item)) + item for item in items)

@@ -1,0 +1,1 @@
+"""ONNX graphs as torch modules. Only `module` may be imported without the `onnx` extra."""

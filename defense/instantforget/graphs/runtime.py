@@ -1,0 +1,28 @@
+"""ONNX Runtime, without its telemetry."""
+
+import os
+from typing import Any
+
+from onnx import ModelProto
+
+# It would report to Microsoft from the moment that it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
+
+CUDA = "CUDAExecutionProvider"
+FATAL_ONLY = 4
+
+
+def has_cuda() -> bool:
+    return CUDA in onnxruntime.get_available_providers()
+
+
+def start(model: ModelProto, *, cuda: bool = False, threads: int = 0) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, FATAL_ONLY
+    # Threads that spin between calls would take the cores from torch and the decoders.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    providers = [(CUDA, {"use_tf32": 0})] * cuda
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, [*providers, "CPUExecutionProvider"], enable_fallback=False
+    )
