@@ -110,6 +110,11 @@ class Case(NamedTuple):
         nats: Floats = self.doubt + (self.alarm - bar.drift).clip(0.0, bar.sure)
         return nats
 
+    def margin(self, bar: Bar, heights: Any) -> Floats:
+        """Positive where the model is overruled."""
+        nats: Floats = _library(self.score).minimum(self.score - heights, self.contested(bar))
+        return nats
+
 
 class Verdict(NamedTuple, Generic[Column]):
     logits: Column
@@ -223,8 +228,7 @@ class Decider:
             if second is not None and rule.second:
                 assessment, bar = assessment.hearing(second), rule.second
                 case = weigh(assessment, self.benefit)
-            heights = xp.asarray(self._heights(bar.height, threshold, assessment))
-            margin = xp.minimum(case.score - heights, case.contested(bar))
+            margin = case.margin(bar, xp.asarray(self._heights(bar.height, threshold, assessment)))
             overruled, doubtful = margin > 0, score > (np.inf if rule.ask_above is None else rule.ask_above)
             # The model's class keeps the odds that the margin leaves it.
             left = (xp.amax(case.others, 1) - margin).clip(min=VETOED)

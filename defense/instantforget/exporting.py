@@ -76,6 +76,7 @@ def export_onnx(bundle: Bundle, path: Path | str) -> None:
             _check(OnnxRuntimeEngine(graph), bundle, probes)
     except EngineError as error:
         raise EngineError(f"this bundle cannot be exported: {error}") from error
+    path.parent.mkdir(parents=True, exist_ok=True)
     with new_file(path) as draft:
         draft.write_bytes(graph.SerializeToString())
 

@@ -67,6 +67,16 @@ class Promise:
         """The share of clean inputs flagged, if each one's score were off by any one of these."""
         return float(self.clean_scores.share_above(self.threshold - errors.double().numpy()).mean())
 
+    def errors(self, given: Testimony, expected: Testimony) -> Tensor:
+        """Of the scores, as they would be near the threshold."""
+        median = self.clean_scores.threshold(0.5)
+        reach = FAR * (self.threshold - median)
+        remoteness = ((expected.score - median) / reach).clamp(min=1) if reach > 0 else 1
+        # Where a near-tie goes to the other class, the score rightly jumps.
+        return ((given.score - expected.score) / remoteness)[
+            given.logits.argmax(1) == expected.logits.argmax(1)
+        ]
+
     def check(self, given: Testimony, expected: Testimony) -> None:
         """Raises `EngineError` if the difference between two engines' answers could break the promise."""
         check_agreement(
@@ -75,13 +85,7 @@ class Promise:
         )
         if not given.score.isfinite().all():
             raise EngineError("its scores are not finite")
-        median = self.clean_scores.threshold(0.5)
-        reach = FAR * (self.threshold - median)
-        remoteness = ((expected.score - median) / reach).clamp(min=1) if reach > 0 else 1
-        # Where a near-tie goes to the other class, the score rightly jumps.
-        errors = ((given.score - expected.score) / remoteness)[
-            given.logits.argmax(1) == expected.logits.argmax(1)
-        ]
+        errors = self.errors(given, expected)
         if 2 * len(errors) < len(given.score):
             raise EngineError("it predicts other classes than were expected")
         # A fall counts as much as a rise: it would let triggers through.

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +8,10 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from google.protobuf import text_format
 from torch import nn
+from tritonclient.grpc import model_config_pb2
+from tritonclient.utils import np_to_triton_dtype
 
 from instantforget import Bundle, Predictor, export_onnx, load_classifier
 from instantforget.engines import openvino, probe_inputs
@@ -18,6 +22,7 @@ from instantforget_audit import AuditRequest, run_audit
 from instantforget_calibration import calibrate
 from tests.exported.support import to_onnx
 
+ROOT = Path(__file__).parents[2]
 BARE = """
 import os, sys
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -85,6 +90,18 @@ def test_exported_again_it_gives_the_same_answers_in_bare_onnx_runtime(folder, t
     facts = {each.key: each.value for each in model.metadata_props}
     assert json.loads(facts["class_names"]) == [*map(str, range(10))]
     assert b"instantforget/guard.py" not in model.SerializeToString()
+    documented = re.search(r"```protobuf\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)[1]
+    config = text_format.Parse(documented, model_config_pb2.ModelConfig())
+    for stated, real in zip(
+        (*config.input, *config.output), (*model.graph.input, *model.graph.output), strict=True
+    ):
+        tensor, shape = (
+            real.type.tensor_type,
+            stated.reshape.shape if stated.HasField("reshape") else stated.dims,
+        )
+        kind = np_to_triton_dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+        assert (stated.name, model_config_pb2.DataType.Name(stated.data_type)) == (real.name, f"TYPE_{kind}")
+        assert [side.dim_param for side in tensor.shape.dim] == ["batch"] + [""] * len(shape)
     with pytest.raises(EngineError, match="onnx-gpu"):
         OnnxRuntimeEngine(model, cuda=True)
 
@@ -144,7 +161,7 @@ def test_with_no_layer_to_tap_the_referee_defends_alone(linear, digits, traffic,
 
 @pytest.mark.parametrize("stored", ["v1/paper", "v3/refereed", "v4/refereed"])
 def test_a_stored_bundle_exports_with_its_second_referees(stored, tmp_path):
-    bundle = Bundle.load(Path(__file__).parents[1] / "stored" / stored)
+    bundle = Bundle.load(ROOT / "tests/stored" / stored)
     pixels = probe_inputs(bundle.manifest.preprocessing, 64)
 
     export_onnx(bundle, tmp_path / "out.onnx")

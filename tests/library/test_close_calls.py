@@ -7,28 +7,28 @@ from torch import nn
 
 from instantforget import Predictor, load_classifier
 from instantforget.engines import openvino
-from instantforget.engines.close_calls import lead_error, leads_of, safe_lead
+from instantforget.engines.close_calls import in_deviations, lead_error, leads_of, safe_lead
 from instantforget.engines.eager import EagerEngine
 from instantforget_calibration import calibrate
 
 
 @pytest.mark.parametrize("noise", [0.03, 0.1])
-def test_the_safe_lead_leaves_about_half_a_percent_of_answers_changed(noise):
+def test_the_safe_lead_leaves_about_a_fifth_of_a_percent_of_answers_changed(noise):
     random = torch.Generator().manual_seed(0)
     exact = torch.randn(100_000, 20, generator=random)
     noisy = exact + noise * torch.randn(exact.shape, generator=random)
     leads, changed = torch.from_numpy(leads_of(noisy.numpy())), noisy.argmax(1) != exact.argmax(1)
 
     error = lead_error(noisy + 7, exact)
-    trusted = leads >= safe_lead(leads, error)
+    trusted = leads >= error * safe_lead(in_deviations(leads, error))
 
     assert error == pytest.approx(noise * 2**0.5, rel=0.02)
     assert changed.double().mean() > 0.025
-    assert (changed & trusted).double().mean() == pytest.approx(0.005, abs=0.002)
+    assert (changed & trusted).double().mean() == pytest.approx(0.002, abs=0.001)
 
 
 def test_an_exact_engine_needs_no_second_look_even_after_ties_in_calibration():
-    assert safe_lead(torch.tensor([0.0] * 10 + [1.0] * 90), error=1e-5) == 0
+    assert safe_lead(in_deviations(torch.tensor([0.0] * 10 + [1.0] * 90), error=1e-5)) == 0
 
 
 def test_a_predictor_keeps_the_answers_and_repeats_only_a_few_rows(monkeypatch):
@@ -61,6 +61,6 @@ def test_a_predictor_keeps_the_answers_and_repeats_only_a_few_rows(monkeypatch):
 
     assert predictor.engine.description.endswith("near-ties in float32")
     assert np.mean(unaided == truth) < 0.98
-    assert np.mean(answers == truth) > 0.99
+    assert np.mean(answers == truth) > 0.995
     assert 0 < sum(repeated) < 0.15 * len(truth)
     assert "near-ties" not in Predictor(bundle, engine="openvino-float32").engine.description

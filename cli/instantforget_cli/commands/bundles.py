@@ -80,8 +80,8 @@ def export(
     from instantforget import Bundle, export_onnx
     from instantforget.exporting import OUTPUTS
 
-    if out.resolve().is_relative_to(bundle.resolve()) or out.is_dir() or not out.parent.is_dir():
-        raise typer.BadParameter("give a file in an existing folder, outside the bundle", param_hint="--out")
+    if out.resolve().is_relative_to(bundle.resolve()) or out.is_dir():
+        raise typer.BadParameter("give a file outside the bundle", param_hint="--out")
     opened = Bundle.load(bundle, trust_code=trust_code, verify_key=verify_key)
     export_onnx(opened, out)
     steps = opened.manifest.preprocessing

@@ -18,7 +18,8 @@ INPUT = "image"
 
 
 def converted(program: ExportedProgram, opset: int = OPSET, **names: Any) -> ModelProto:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for chatty in "torch.onnx", "onnxscript", "onnx_ir":
+        logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # of torch's own internals
         exported: Any = torch.onnx.export(program, verbose=False, opset_version=opset, **names)
     model: ModelProto = exported.model_proto
