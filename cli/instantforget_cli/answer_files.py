@@ -47,9 +47,13 @@ class Csv:
         file.flush()
 
     def read(self, lines: Iterator[str]) -> Iterator[dict[str, Any]]:
-        for row in csv.DictReader(lines):
-            if None not in row.values():  # A name with a line break was cut short.
-                yield {column: _unescaped(cell) for column, cell in row.items()}
+        rows = csv.reader(lines)
+        if tuple(next(rows, COLUMNS)) != COLUMNS:
+            raise ValueError
+        for cells in filter(None, rows):
+            # The last row is short if it was cut inside a name with a line break.
+            if len(cells) >= len(COLUMNS) or next(rows, None) is not None:
+                yield dict(zip(COLUMNS, map(_unescaped, cells), strict=True))
 
 
 def _unescaped(cell: str) -> str | float:
@@ -59,18 +63,20 @@ def _unescaped(cell: str) -> str | float:
 Form = JsonLines | Csv
 
 
-def resumed(path: Path, form: Form, bundle: str) -> set[str]:
+def resumed(path: Path, form: Form, bundle: str) -> set[Path]:
     """The inputs that the file answers. It loses its errors, to be tried again, and a line that was cut."""
     done = set()
     with open_answers(path, "r") as earlier, new_file(path) as draft, open_answers(draft, "w") as kept:
         form.begin(kept)
         try:
             for row in form.read(line for line in earlier if line.endswith(("\n", "\r"))):
+                if tuple(row) != COLUMNS:  # Writing it again would lose what its owner added.
+                    raise KeyError
                 if row["bundle"] != bundle:
                     raise DataError(f"{path} holds another bundle's answers; choose another --out")
                 if not row["error"]:
                     form.write(kept, row)
-                    done.add(row["path"])
+                    done.add(Path(row["path"]).absolute())
         except (AttributeError, KeyError, TypeError, ValueError, csv.Error):
             raise DataError(f"{path} is not as predict wrote it, so it cannot be resumed") from None
         if not done and not _is_own(path, form):

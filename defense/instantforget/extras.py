@@ -14,7 +14,7 @@ MODULES = {
     "grpc": ("grpc", "grpc_tools"),
     "heic": ("pillow_heif",),
     "onnx": ("onnx", "onnxruntime", "onnxscript"),
-    "signing": ("model_signing",),
+    "signing": ("model_signing", "OpenSSL"),
     "parquet": ("pyarrow",),
     "redis": ("redis",),
     "transformers": ("transformers",),

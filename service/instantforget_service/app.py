@@ -42,7 +42,6 @@ def create_app(settings: Settings) -> FastAPI:
         title="InstantForget",
         version=version("instantforget"),
         lifespan=lambda _: _running(service),
-        root_path=settings.root_path,
         redirect_slashes=False,
         responses={"4XX": {"model": Error}, "5XX": {"model": Error}},
         # Those pages load their scripts from another host, into a page where tokens are typed.

@@ -107,15 +107,18 @@ def test_predict_streams_to_a_file_and_resumes_it(run, demo, paper_bundle, tmp_p
     shutil.copy(demo.clean[0], folder / "05.png")
     next(folder.glob("00*")).write_text("not read again")
     run(*predicting, "--resume")
+    run("predict", demo.bundle, folder.absolute(), "--out", out, "--resume")
 
     assert [bool(row["error"]) for row in whole] == [False] * 6 + [True] + [False] * 34
     assert whole[0]["path"].startswith("'=" if name.endswith(".csv") else "=")
     again = {row["path"]: row["label"] for row in rows()}
     assert len(rows()) == len(again) == 41
     assert all(again[row["path"]] == row["label"] for row in whole if not row["error"])
-    out.write_text("someone's notes")
-    assert "cannot be resumed" in run(*predicting, "--resume", fails=True)
-    assert out.read_text() == "someone's notes"
+    with_a_column = out.read_text().replace("bundle\n", "bundle,note\n").replace('"}', '", "note": 1}')
+    for edited in with_a_column, "someone's notes":
+        out.write_text(edited)
+        assert "cannot be resumed" in run(*predicting, "--resume", fails=True)
+        assert out.read_text() == edited
 
 
 def test_admin_commands_find_the_token_in_the_state_folder(run, serve_here, demo, tmp_path):

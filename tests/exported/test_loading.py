@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
+import timm
 import torch
 from onnx import TensorProto, helper
 from torch import nn
@@ -100,6 +101,16 @@ def test_a_file_from_keras_gives_keras_s_answers():
     assert features.shape == (3, 8)
     means = [view for view in observer.views if view.statistic == "mean"]
     assert [each.shape[1] for each in observer.read(INPUTS)[2][: len(means)]] == [8] * 5
+
+
+def test_a_transformer_is_tapped_before_a_layer_norm_that_is_written_out(file):
+    torch.manual_seed(0)
+    model = timm.create_model("test_vit", img_size=16, patch_size=4, depth=2, num_classes=4).eval()
+
+    views = observer_of(load_classifier(to_onnx(model, file, free=True, opset_version=14), **PLAIN)).views
+
+    # Centred, but not yet divided by its size.
+    assert [view.site.module for view in views if view.statistic == "mean"][-1] == "/norm/Sub_output_0"
 
 
 def test_a_batch_that_cannot_be_freed_runs_piece_by_piece_on_a_compiled_engine_too(file):

@@ -89,8 +89,8 @@ def test_the_measures_and_the_alarm(sample, gate):
     np.testing.assert_allclose(
         torch.cat(given, 1), np.stack([*far, *rivalries, contrast, loudness], 1), atol=2e-3
     )
-    unusual, (strangeness, bluff) = gate.usual(given, queries.predicted), gate.evidence.children()
-    evidence = logsumexp(torch.cat([strangeness(unusual), bluff(unusual)], 1), 1)
+    unusual = gate.usual(given, queries.predicted)
+    evidence = logsumexp(torch.cat([kind(unusual) for kind in gate.evidence.children()], 1), 1)
     evened = (evidence - gate.centre.item()) * gate.class_gains.numpy()[predicted]
     np.testing.assert_allclose(gate(readings(queries)), gate.surprise(torch.tensor(evened)), atol=2e-3)
 

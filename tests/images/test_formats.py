@@ -95,8 +95,26 @@ TABLE = item(LUTDescriptor=[256, 0, 16], LUTData=(257 * np.arange(256, dtype="<u
         (scan((1000 * COLUMNS - 32_000).astype(np.int16)), COLUMNS / 63 * 255),
         (scan(VOILUTSequence=TABLE), STORED.clip(max=255)),
         (scan(PIXELS, "RGB"), PIXELS),
+        (
+            scan(np.where(ROWS, 1000 * COLUMNS, 65_000).astype(np.uint16), PixelPaddingValue=65_000),
+            np.where(ROWS, COLUMNS / 63 * 255, 255),
+        ),
+        (scan(PresentationLUTShape="INVERSE", VOILUTFunction="", **RESCALE, **WINDOW), 255 - SEEN),
+        (scan(RescaleSlope=None, RescaleIntercept=None, **WINDOW), windowed(STORED, 40, 400)),
     ],
-    ids=["window", "compressed", "inverted", "enhanced", "signed", "no window", "table", "colour"],
+    ids=[
+        "window",
+        "compressed",
+        "inverted",
+        "enhanced",
+        "signed",
+        "no window",
+        "table",
+        "colour",
+        "padded",
+        "inverse",
+        "empty",
+    ],
 )
 def test_a_scan_is_rescaled_and_windowed_as_a_viewer_would(file, expected):
     assert gap((RGB if expected.ndim == 3 else GREY).prepare(file), expected).max() <= 1
@@ -125,6 +143,11 @@ def test_a_scan_cannot_hide_its_real_size():
 
     with pytest.raises(InputError, match=r"declares 64x48.*4000"):
         GREY.prepare(scan(PIXELS[..., 0], syntax=uid.JPEGBaseline8Bit, PixelData=frame))
+    tiled = encaps.encapsulate([saved("JPEG2000", Image.new("L", (160, 160)), tile_size=(2, 2), no_jp2=True)])
+    with pytest.raises(InputTooLarge, match="6,400 tiles"):
+        GREY.prepare(scan(np.zeros((160, 160), np.uint8), syntax=uid.JPEG2000Lossless, PixelData=tiled))
+    with pytest.raises(InputError, match="segmented"):
+        RGB.prepare(scan(colours="PALETTE COLOR", SegmentedRedPaletteColorLookupTableData=bytes(6)))
     with pytest.raises(InputError, match="deflated"):
         GREY.prepare(scan(syntax=uid.DeflatedExplicitVRLittleEndian))
 

@@ -97,6 +97,11 @@ def test_keys_streams_and_limits_hold(start, pixels, tmp_path):
         pytest.raises(grpc.RpcError, match="not a ModelInfer"),
     ):
         channel.unary_unary(INFER)(b"\xff" * 9, metadata=[*key.items()])
+    with (
+        grpc.insecure_channel(server.address) as channel,
+        pytest.raises(grpc.RpcError, match="anything else"),
+    ):
+        channel.unary_unary(INFER)(b"\x2a\x00" * 40_000, metadata=[*key.items()])
     answer = stock.infer("bundle", image(pixels), headers=key).get_response()
     assert [output.name for output in answer.outputs] == ["label"]
     assert metric(server, "errors_total", code="unauthorized") == 2

@@ -28,7 +28,7 @@ def bundle(demo, tmp_path):
 def test_the_library_s_own_tools_agree_with_ours_and_nothing_connects(bundle, tmp_path, monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it connected"))
     private, public = key_pair(tmp_path, "ours", b"secret")
-    with pytest.raises(BundleError, match="no private key"):
+    with pytest.raises(BundleError, match="no EC private key"):
         sign_bundle(bundle, private, "wrong")
 
     digest = sign_bundle(bundle, private, "secret")

@@ -83,13 +83,16 @@ def _in_graph(graph: OnnxGraph, inputs: Tensor) -> list[Sighting]:
     batch = fixed_batch(model) or len(inputs)
     flow = Flow(model.graph.input[0].name, batch)
     shapes = shapes_in(graph.parsed(), inputs[torch.arange(batch) % len(inputs)].numpy())
+    roots = {node.output[0] for node in model.graph.node if node.op_type == "Sqrt"}
     for node in model.graph.node:
         if node.op_type in ("Shape", "Size"):  # They carry nothing of the picture.
             continue
         sizes = {name: shapes.get(name, ()) for name in operands(node)}
         outputs = {name: shapes.get(name, ()) for name in node.output if name}
+        # Before opset 17, a layer norm is written out.
+        is_norm = node.op_type == "Div" and node.input[1] in roots
         flow.step(
-            node.op_type.lower().removeprefix("qlinear").replace("quantizelinear", "quantize"),
+            "layernorm" if is_norm else node.op_type.lower().replace("linear", ""),
             {name: math.prod(shape) * (len(shape) > 1) for name, shape in sizes.items()},
             outputs,
         )

@@ -1,3 +1,4 @@
+import io
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -44,8 +45,11 @@ def predict(
     opened = Bundle.load(bundle, trust_code=trust_code, verify_key=verify_key)
     # With a prefix, which a spreadsheet cannot take for a number.
     digest, unreadable = f"sha256:{opened.digest!s:.12}", 0
-    done = resumed(out, form, digest) if form and out and out.exists() else None
+    done = resumed(out.resolve(), form, digest) if form and out and out.exists() else None
     predictor = Predictor(opened, engine=engine, threads=threads)
+
+    def is_done(name: str) -> bool:
+        return done is not None and Path(name).absolute() in done
 
     def rows() -> Iterator[dict[str, Any]]:
         nonlocal unreadable
@@ -53,7 +57,7 @@ def predict(
         shows_bar = sys.stderr.isatty() and not (form and not out and sys.stdout.isatty())
         with ExitStack() as bars:
             progress = bars.enter_context(progress_bars()) if shows_bar or out else silent
-            answers = predict_files(predictor, paths, is_done=(done or set()).__contains__, progress=progress)
+            answers = predict_files(predictor, paths, is_done=is_done, progress=progress)
             for name, answer in answers:
                 if isinstance(answer, InputError):
                     unreadable += 1
@@ -63,6 +67,8 @@ def predict(
                     yield {"path": name, **answer.as_dict()}
 
     if form:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be text.
+            sys.stdout.reconfigure(errors="surrogateescape")
         with ExitStack() as files:
             file = files.enter_context(open_answers(out, "a")) if out else sys.stdout
             if done is None:

@@ -1,5 +1,6 @@
 """Signatures in the OpenSSF model-signing format, with a local key and no connection."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -10,11 +11,6 @@ from instantforget.atomic import new_file
 from instantforget.bundle.folder import LITTER, SIGNATURE, read_manifest
 from instantforget.errors import BundleError
 from instantforget.extras import require
-
-MAKE_KEYS = (
-    "openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out private.pem && "
-    "openssl pkey -in private.pem -pubout -out public.pem"
-)
 
 
 def sign_bundle(path: Path, private_key: Path, password: str | None = None) -> str:
@@ -28,7 +24,8 @@ def sign_bundle(path: Path, private_key: Path, password: str | None = None) -> s
         )
     except Exception as error:  # cryptography's errors have no common base
         raise BundleError(
-            f"{private_key} is no private key that can sign: {error}. Make a pair with:\n  {MAKE_KEYS}"
+            f"{private_key} is no EC private key in PEM, or INSTANTFORGET_KEY_PASSWORD does not open it: "
+            f"{error}"
         ) from error
     signer.set_hashing_config(hashing.Config().set_ignored_paths(paths=[SIGNATURE], ignore_git_paths=False))
     with _private_copy(path) as copy, new_file(path / SIGNATURE) as draft:
@@ -60,7 +57,7 @@ def verified_copy(path: Path, public_key: Path) -> Iterator[Path]:
                 raise ValueError("the signature is a link")
             verifier.verify(copy, signature)
         except Exception as error:
-            cause = str(error) or "the signature does not match"
+            cause = re.sub(r": Expected .*", "", str(error)) or "the signature does not match"
             raise BundleError(
                 f"{path} is not what the holder of {public_key} signed: {cause:.500}"
             ) from error

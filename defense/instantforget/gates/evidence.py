@@ -2,7 +2,8 @@
 
 To add one, write a `Stored` class with `fit` and `forward`, like `Bluff`, and name it in `KINDS`. Both take
 `Measures` that are centred on the predicted class; `forward` gives (N, any) in nats, through a `Surprise`.
-Calibration fits and stores it from there. A new measure to judge goes into `measures.py`.
+Calibration fits and stores it from there. A new measure to judge goes into `measures.py`. Either
+needs a new bundle format once it is released, since earlier servers cannot read it.
 """
 
 import math

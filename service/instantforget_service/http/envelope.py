@@ -56,7 +56,8 @@ class Envelope:
                 self._account(scope, status, time.perf_counter() - started)
             await send(message)
 
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        scope["root_path"] = self._settings.root_path or scope.get("root_path", "")
+        path = scope["path"].removeprefix(scope["root_path"])
         if path == PREDICT and all(model.full for model in self._service.models):
             # Ahead of routing, which would double the cost of each refusal when there are the most of them.
             scope["endpoint"] = self

@@ -3,15 +3,23 @@
 import asyncio
 import logging
 import secrets
+import signal
+import threading
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
 
 import grpc
 
-from instantforget_service.errors import ApiError, BadRequest, BodyTimeout, Disconnected, InternalError
+from instantforget_service.errors import (
+    ApiError,
+    BodyTimeout,
+    Disconnected,
+    InternalError,
+    TooLarge,
+)
 from instantforget_service.http.body import PATIENCE_SECONDS
 from instantforget_service.inference import core, messages
 from instantforget_service.service import Service
@@ -30,8 +38,13 @@ CODES = {
     503: grpc.StatusCode.UNAVAILABLE,
 }
 MOST_DETAIL = 1000
+GLANCE_SECONDS = 0.05
 
 log = logging.getLogger(__name__)
+# gRPC ends a call whose message is too large, and then reports our answer to it as its own failure.
+logging.getLogger("grpc._cython.cygrpc").addFilter(
+    lambda record: "ExecuteBatchError" not in record.getMessage()
+)
 
 
 @asynccontextmanager
@@ -52,10 +65,32 @@ async def serving_grpc(service: Service) -> AsyncIterator[None]:
     host = f"[{settings.host}]" if ":" in settings.host else settings.host or "0.0.0.0"
     server.add_insecure_port(f"{host}:{settings.grpc_port}")
     await server.start()
+    loop = asyncio.get_running_loop()
+    # HTTP is drained before this is left, and both must drain in the one time.
+    with _on_signal(lambda: asyncio.run_coroutine_threadsafe(server.stop(settings.drain_timeout), loop)):
+        try:
+            yield
+        finally:
+            await server.stop(settings.drain_timeout)
+
+
+@contextmanager
+def _on_signal(act: Callable[[], object]) -> Iterator[None]:
+    """As well as what uvicorn does."""
+    is_main = threading.current_thread() is threading.main_thread()
+    earlier: dict[int, Any] = {}
+
+    def both(number: int, frame: object) -> None:
+        act()
+        earlier[number](number, frame)
+
+    for number in (signal.SIGINT, signal.SIGTERM) * is_main:
+        earlier[number] = signal.signal(number, both)
     try:
         yield
     finally:
-        await server.stop(settings.drain_timeout)
+        for each, handler in earlier.items():
+            signal.signal(each, handler)
 
 
 class _Calls:
@@ -136,12 +171,14 @@ class _Calls:
 
     async def _read(self, method: str, context: Any) -> bytes:
         seconds, room = self._service.settings.body_timeout, self._arriving[method in OPEN_TO_ALL]
+        # Counted from the start, so that a queue of stalled calls clears quickly.
+        patient_until = time.monotonic() + PATIENCE_SECONDS
         try:
             async with asyncio.timeout(seconds), room:
                 reading = asyncio.ensure_future(context.read())
                 try:
-                    while not (await asyncio.wait([reading], timeout=PATIENCE_SECONDS))[0]:
-                        if room.locked():
+                    while not (await asyncio.wait([reading], timeout=GLANCE_SECONDS))[0]:
+                        if room.locked() and time.monotonic() > patient_until:
                             raise BodyTimeout(
                                 "the message was slow to arrive, and the server needed its room"
                             )
@@ -150,5 +187,5 @@ class _Calls:
         except TimeoutError:
             raise BodyTimeout(f"the message took over {seconds:g} seconds to arrive") from None
         if not isinstance(body := reading.result(), bytes):
-            raise BadRequest("the call has no message, or one that is over the limit")
+            raise TooLarge("the call's message is over the limit, or missing")
         return body

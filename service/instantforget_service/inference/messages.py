@@ -11,10 +11,13 @@ from grpc_tools import protoc
 from numpy.typing import NDArray
 
 from instantforget_service.errors import BadRequest, ConfigurationError, TooLarge
+from instantforget_service.http.body import SMALL_BODY_BYTES
 from instantforget_service.inference import tensors
 from instantforget_service.serving.uploads import Upload
 
 MOST_ENTRIES = 64
+# Two bytes on the wire can become eighty in memory, so only raw contents may be large.
+MOST_CONTENTS_BYTES = 16 << 20
 
 
 def _compiled() -> Any:
@@ -32,9 +35,21 @@ SERVICE = _compiled().services_by_name["GRPCInferenceService"]
 
 def decoded(method: str, body: bytes) -> Any:
     try:
+        if len(body) > SMALL_BODY_BYTES:
+            _check_outline(body)
         return message_factory.GetMessageClass(SERVICE.methods_by_name[method].input_type).FromString(body)
     except DecodeError:
         raise BadRequest(f"the message is not a {method} request") from None
+
+
+def _check_outline(body: bytes) -> None:
+    outline = message_factory.GetMessageClass(SERVICE.file.message_types_by_name["Outline"])
+    contents = len(outline.FromString((question := outline.FromString(body)).inner).inner)
+    if contents > MOST_CONTENTS_BYTES or len(body) - len(question.raw) - contents > SMALL_BODY_BYTES:
+        raise TooLarge(
+            f"beside one input's raw_input_contents, a message may hold {MOST_CONTENTS_BYTES:,} bytes of its "
+            f"contents, and {SMALL_BODY_BYTES:,} of anything else"
+        )
 
 
 def encoded(method: str, document: Mapping[str, Any]) -> bytes:
