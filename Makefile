@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# The tests start hundreds of processes, and their install compiles nothing beforehand.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint docs
 
 demo: .venv/installed
@@ -22,7 +25,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable '.[lab]'
+	$(BIN)/pip install --quiet --editable '.[lab]'
 	touch $@
 
 .venv/test-installed: pyproject.toml | $(BIN)/pip

@@ -157,7 +157,7 @@ def test_no_recipe_is_claimed_for_a_model_that_it_would_not_rebuild():
         (f"{NETS}:Net", {"std": None}, "Give --std"),
         (f"{NETS}:Net", {"std": 0}, "--std"),
         (f"{NETS}:Net", {"mean": (1, 0)}, "mean has 2 values"),
-        (f"{NETS}:Net", {"mean": (125, 123, 114), "std": (63, 62, 67)}, "divide yours by 255"),
+        (f"{NETS}:Net", {"mean": (125, 123, 114), "std": (63, 62, 67)}, "add --pixel-range 255"),
         (f"{NETS}:Net", {"size": 2}, "check --size"),
         (f"{NETS}:Net", {"class_names": ["a", "b"]}, "2 class names.*10 classes"),
     ],
