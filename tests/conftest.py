@@ -14,12 +14,12 @@ from instantforget_cli.local_server import local_server
 from tests.brief import SHORT_LESSON
 
 FULL_LESSON = teaching.MOST_PIXELS
-LONGEST = "test_headline.py", "test_compose.py", "test_ray.py", "test_tutorial.py", "test_chaos.py"
+LONGEST = "headline", "compose", "ray", "tutorial", "chaos", "processes", "shared_engine", "paper_method"
 
 
 def pytest_collection_modifyitems(items):
     """The longest go first, so that one process is not left to run them alone at the end."""
-    items.sort(key=lambda item: item.path.name not in LONGEST)
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -109,7 +109,7 @@ def test_a_resnet50_with_1000_classes_calibrates_on_photographs_and_serves(
     photographs = shared_data / "data/bar-test.parquet"
     # Far below the model's own size, to be quick; its head and features are as wide as ever.
     options = ["--model", "hf:microsoft/resnet-50", "--size", "64", "--data", photographs, "--out", "bundle"]
-    command = [sys.executable, brief.__file__, "calibrate", *options]
+    command = [sys.executable, brief.__file__, "calibrate", *options, "--engine", "eager"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert "unlabelled" in run.stdout + run.stderr

@@ -12,25 +12,27 @@ import httpx
 import psutil
 import pytest
 
+from instantforget_cli.local_server import free_port
 from instantforget_client import ClientError, ServerUnreachable
 from tests.serving import eventually, metric, raw_request
 
 
 def test_sigterm_drains_and_the_log_is_json_without_images_or_tokens(start_server, demo, triggered):
-    server = start_server(demo.bundle, "--log-level", "debug", "--engine", "eager")
+    options = "--log-level", "debug", "--engine", "eager", "--grpc-port", (grpc_port := free_port())
+    server = start_server(demo.bundle, *options)
     port, content = server.port, triggered[0]
     server.client().set_stream("shop", "monitor")
     answer = server.client().predict(content)
     refused = httpx.post(f"{server.url}/v1/predict", json={"images": [base64.b64encode(content).decode(), 1]})
 
-    def refuses_connections():
+    def refuses_connections(port):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) != 0
 
     with raw_request(port, f"Content-Length: {len(content)}\r\nExpect: 100-continue") as under_way:
         assert under_way.recv(100).startswith(b"HTTP/1.1 100")
         server.process.terminate()
-        eventually(refuses_connections)
+        eventually(lambda: refuses_connections(port) and refuses_connections(grpc_port), seconds=15)
         under_way.sendall(content)
         reply = under_way.makefile("rb").read()
     server.process.wait(30)
@@ -72,7 +74,7 @@ def test_every_acknowledged_change_survives_kill_9(start_server, serve_here, dem
 
 def test_workers_share_streams_feedback_and_metrics(start_server, demo, clean, triggered, tmp_path):
     folder = shutil.copytree(demo.bundle, tmp_path / "digits")
-    server = start_server(folder, "--workers", 2)
+    server = start_server(folder, "--workers", 2, "--engine", "eager")
     eventually(lambda: server.log.read_text().count("Application startup complete") == 2, seconds=120)
     workers = [
         child

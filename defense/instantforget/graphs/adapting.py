@@ -107,7 +107,7 @@ def _feed(model: ModelProto, port: Port, shape: tuple[int, ...], channels_last: 
     )
     replace(model.graph.node, [*add, *model.graph.node])
     replace(model.graph.input, [helper.make_tensor_value_info(given, TensorProto.FLOAT, [None, *shape])])
-    set_batch(model, port.batch or _mixes_rows(model))
+    set_batch(model, port.batch or int(_mixes_rows(model)))
 
 
 def _chosen_output(model: ModelProto, wanted: str | None) -> str:
