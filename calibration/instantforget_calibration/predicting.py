@@ -1,6 +1,7 @@
 """Answers for files and folders on disk, as they come. One unreadable file costs only its own answer."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -27,17 +28,13 @@ def predict_files(
 ) -> Iterator[tuple[str, Prediction | InputError]]:
     """Each input's name, in order, with its answer or why it could not be read."""
     classes = predictor.bundle.manifest.num_classes
-    sources = {
-        path: open_dataset(path, class_names=None, num_classes=classes, ignore_labels=True)
-        if path.is_dir()
-        else None
-        for path in paths
-    }
-    total, done = sum(1 if images is None else len(images) for images in sources.values()), 0
+    listed = partial(open_dataset, class_names=None, num_classes=classes, ignore_labels=True)
+    sources = [(path, listed(path) if path.is_dir() else None) for path in paths]
+    total, done = sum(1 if images is None else len(images) for _, images in sources), 0
 
     def inputs() -> Iterator[Prepared]:
         nonlocal done
-        for path, images in sources.items():
+        for path, images in sources:
             if images is None:
                 done += 1
                 yield from (each for each in _in_file(path, predictor) if not is_done(each[0]))

@@ -76,6 +76,10 @@ def test_a_refusal_is_one_message_and_no_bundle(calibrate, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_predict_answers_a_file_as_often_as_it_is_named(run, demo):
+    assert len(json.loads(run("predict", demo.bundle, demo.clean[0], demo.clean[0], "--json"))) == 2
+
+
 def test_predict_answers_the_readable_files_and_names_the_rest(run, demo, tmp_path):
     odd_name = shutil.copy(demo.clean[0], tmp_path / "[red]\x1b[2J.png")
     (tmp_path / "broken.png").write_text("no picture")
