@@ -66,7 +66,7 @@ class Replica:
 
     async def check_health(self) -> None:
         """Ray replaces a replica that fails this three times running."""
-        if not all(model.ready for model in self._app.state.service.models):
+        if not self._app.state.service.models.is_ready:
             raise Unavailable("an engine is restarting")
 
     async def name(self) -> str:

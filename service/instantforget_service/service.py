@@ -50,9 +50,10 @@ class Answered:
         elif not self.stream.scored:
             hidden = {"flagged": False, "reason": None, "score": None, "p_value": None}
         rows = [prediction.as_dict() | hidden for prediction in self.predictions]
-        for row, prediction in zip(rows, self.predictions, strict=True) if top else ():
-            # The other probabilities of a corrected answer would give it away.
-            row["top"] = None if self.stream.withhold else self._top(prediction, top or 0)
+        if top:
+            for row, prediction in zip(rows, self.predictions, strict=True):
+                # The other probabilities of a corrected answer would give it away.
+                row["top"] = None if self.stream.withhold else self._top(prediction, top)
         return rows
 
     def _top(self, prediction: Prediction, count: int) -> list[dict[str, Any]]:

@@ -15,7 +15,7 @@ from instantforget.graphs.whole import INPUT
 
 class OnnxRuntimeEngine:
     def __init__(self, graph: ModelProto, *, cuda: bool = False, threads: int = 0) -> None:
-        self._session = runtime.start(graph, cuda=cuda and runtime.has_cuda(), threads=threads)
+        self._session = runtime.start(graph, cuda=cuda, threads=threads)
         if cuda and runtime.CUDA not in self._session.get_providers():
             raise EngineError("ONNX Runtime finds no GPU. Install the onnx-gpu extra in place of onnx")
         self.description = f"ONNX Runtime, {'cuda' if cuda else 'cpu'}"

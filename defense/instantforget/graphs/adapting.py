@@ -142,14 +142,13 @@ def _end_at(model: ModelProto, name: str, *, logarithm: bool = False) -> None:
 
 def _with_free_batch(model: ModelProto) -> ModelProto:
     """An exporter writes the batch's size into each reshape. A 0 there takes the input's own."""
-    freed, add, nodes = copy.deepcopy(model), Nodes("free"), []
+    freed, add = copy.deepcopy(model), Nodes("free")
     for node in freed.graph.node:
         shape = _constant(model, node.input[1]) if node.op_type == "Reshape" else None
         if shape is not None and shape.size and shape[0] == fixed_batch(model):
             node.input[1] = add.numbers(0, *shape[1:].tolist())
             del node.attribute[:]
-        nodes.append(node)
-    replace(freed.graph.node, [*add, *nodes])
+    replace(freed.graph.node, [*add, *freed.graph.node])
     set_batch(freed, 0)
     return freed
 

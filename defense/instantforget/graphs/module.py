@@ -67,8 +67,7 @@ class OnnxGraph(nn.Module):
         if (session := self._sessions.get((names, cuda))) is None:
             from instantforget.graphs import runtime
 
-            cuda_works, threads = cuda and runtime.has_cuda(), torch.get_num_threads()
-            session = runtime.start(self.giving(names), cuda=cuda_works, threads=threads)
+            session = runtime.start(self.giving(names), cuda=cuda, threads=torch.get_num_threads())
             self._sessions[names, cuda] = session
         return session.run(None, {session.get_inputs()[0].name: inputs})
 

@@ -13,16 +13,13 @@ CUDA = "CUDAExecutionProvider"
 FATAL_ONLY = 4
 
 
-def has_cuda() -> bool:
-    return CUDA in onnxruntime.get_available_providers()
-
-
 def start(model: ModelProto, *, cuda: bool = False, threads: int = 0) -> Any:
+    """On the CPU, if this build has no CUDA."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, FATAL_ONLY
     # Threads that spin between calls would take the cores from torch and the decoders.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    providers = [(CUDA, {"use_tf32": 0})] * cuda
+    providers = [(CUDA, {"use_tf32": 0})] if cuda and CUDA in onnxruntime.get_available_providers() else []
     return onnxruntime.InferenceSession(
         model.SerializeToString(), options, [*providers, "CPUExecutionProvider"], enable_fallback=False
     )

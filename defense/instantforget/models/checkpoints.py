@@ -111,14 +111,19 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint.of(read_mapping(path), str(path))
 
 
-def read_mapping(path: Path) -> Mapping[Any, Any]:
-    try:
-        with path.open("rb") as file:
-            start = file.read(SIGNATURE_BYTES)
-    except OSError as error:
-        raise ModelError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
+def start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        start = file.read(SIGNATURE_BYTES)
     if start.startswith(b"version https://git-lfs"):
         raise ModelError(f"{path} is a Git LFS pointer, not the weights. Fetch them with `git lfs pull`.")
+    return start
+
+
+def read_mapping(path: Path) -> Mapping[Any, Any]:
+    try:
+        start = start_of(path)
+    except OSError as error:
+        raise ModelError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
     is_safetensors = start[8:9] == b"{"
     if not is_safetensors and (met := format_of(start)) and not (met == "ZIP" and _may_be_a_checkpoint(path)):
         raise ModelError(

@@ -16,9 +16,10 @@ from instantforget.errors import ModelError
 from instantforget.extras import require
 from instantforget.graphs.module import OnnxModel
 from instantforget.images import Preprocessing
+from instantforget.models.checkpoints import start_of
 from instantforget.models.classifier import trial_batch
 from instantforget.models.inputs import settle_preprocessing
-from instantforget.signatures import SIGNATURE_BYTES, format_of
+from instantforget.signatures import format_of
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -51,10 +52,7 @@ def exported_kind(path: Path) -> str | None:
 def _kind(path: Path) -> str | None:
     if path.name == "saved_model.pb" or (path / "saved_model.pb").exists():
         return "TensorFlow SavedModel"
-    with path.open("rb") as file:
-        start = file.read(SIGNATURE_BYTES)
-    if start.startswith(b"version https://git-lfs"):
-        raise ModelError(f"{path} is a Git LFS pointer, not the weights. Fetch them with `git lfs pull`.")
+    start = start_of(path)
     if start[8:9] == b"{" and path.suffix.lower() != ".onnx":  # safetensors, whose start is any number
         return None
     if (kind := format_of(start)) == "ZIP":

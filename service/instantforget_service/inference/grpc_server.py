@@ -26,7 +26,6 @@ from instantforget_service.service import Service
 from instantforget_service.serving.decoders import LIGHT_BYTES
 
 INFER = "ModelInfer"
-OPEN_TO_ALL = "ServerLive", "ServerReady", "ModelReady", "ServerMetadata"
 CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
     401: grpc.StatusCode.UNAUTHENTICATED,
@@ -99,7 +98,7 @@ class _Calls:
         # A message's size is known only once it is whole, so each that is arriving may be the largest.
         # Calls that need no key have their own room, or anyone could take it all.
         room = max(2, service.settings.max_buffered_bytes // service.settings.max_body_bytes)
-        self._arriving = {True: asyncio.Semaphore(2), False: asyncio.Semaphore(room)}
+        self._keyless_room, self._room = asyncio.Semaphore(2), asyncio.Semaphore(room)
 
     async def handle(self, method: str, _requests: object, context: Any) -> bytes:
         started, request_id, fault = time.perf_counter(), secrets.token_hex(12), None
@@ -129,9 +128,9 @@ class _Calls:
     async def _answer(self, method: str, context: Any, request_id: str) -> dict[str, Any]:
         service = self._service
         if method == "ServerLive":
-            return {"well": not any(model.is_beyond_repair for model in service.models)}
+            return {"well": service.models.is_live}
         if method == "ServerReady":
-            return {"well": all(model.ready for model in service.models)}
+            return {"well": service.models.is_ready}
         if method == "ServerMetadata":
             return core.server_metadata()
         if method == "ModelReady":
@@ -170,7 +169,8 @@ class _Calls:
         return core.Endpoint.named(self._service, asked.name, asked.version)
 
     async def _read(self, method: str, context: Any) -> bytes:
-        seconds, room = self._service.settings.body_timeout, self._arriving[method in OPEN_TO_ALL]
+        seconds = self._service.settings.body_timeout
+        room = self._keyless_room if method == "ModelReady" else self._room
         # Counted from the start, so that a queue of stalled calls clears quickly.
         patient_until = time.monotonic() + PATIENCE_SECONDS
         try:

@@ -11,7 +11,7 @@ router = APIRouter(tags=["operate"])
 @router.get("/healthz")
 @router.get("/v2/health/live")
 async def live(request: Request) -> dict[str, bool]:
-    if any(model.is_beyond_repair for model in service_of(request).models):
+    if not service_of(request).models.is_live:
         raise Unavailable("an engine cannot be rebuilt, so this process must be restarted")
     return {"live": True}
 
@@ -20,7 +20,7 @@ async def live(request: Request) -> dict[str, bool]:
 @router.get("/v2/health/ready")
 async def ready(request: Request) -> dict[str, bool]:
     """The port opens only after warm-up, so this says no only while an engine is being rebuilt."""
-    if not all(model.ready for model in service_of(request).models):
+    if not service_of(request).models.is_ready:
         raise Unavailable("an engine is restarting")
     return {"ready": True}
 

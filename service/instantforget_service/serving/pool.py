@@ -54,6 +54,14 @@ class ModelPool:
     def __iter__(self) -> Iterator[ServedModel]:
         return iter(list(self._models.values()))
 
+    @property
+    def is_live(self) -> bool:
+        return not any(model.is_beyond_repair for model in self)
+
+    @property
+    def is_ready(self) -> bool:
+        return all(model.ready for model in self)
+
     def get(self, name: str | None) -> ServedModel:
         if model := self._models.get(self._default if name is None else name):
             return model
